@@ -1,0 +1,64 @@
+// Package status defines the document served at /v1/status. It holds counts,
+// never the names or contents of objects. Its JSON keys are a released surface.
+package status
+
+import "time"
+
+// Status is the state of a running Holdfast.
+type Status struct {
+	Version string `json:"version"`
+	Online  bool   `json:"online"`
+	// Since is when Online last changed, or when the process started.
+	Since time.Time `json:"since"`
+	// Reason says why Holdfast is offline.
+	Reason       string        `json:"reason,omitempty"`
+	Servers      []Server      `json:"servers"`
+	Cache        Cache         `json:"cache"`
+	Conflicts    []Conflict    `json:"conflicts"`
+	Certificates []Certificate `json:"certificates"`
+}
+
+// Server is the state of one API server.
+type Server struct {
+	Address   string    `json:"address"`
+	Available bool      `json:"available"`
+	Since     time.Time `json:"since"`
+	Reason    string    `json:"reason,omitempty"`
+}
+
+// Cache is the state of the cache.
+type Cache struct {
+	// Available is false when Holdfast relays without a cache.
+	Available bool `json:"available"`
+	// Problem says why the cache is unavailable, or why its last write failed.
+	Problem string `json:"problem,omitempty"`
+	// Views counts stored lists, and Records the single objects beside them.
+	Views   int `json:"views"`
+	Records int `json:"records"`
+	// Objects counts the items in both.
+	Objects   int   `json:"objects"`
+	Bytes     int64 `json:"bytes"`
+	FileBytes int64 `json:"fileBytes"`
+	// StaleViews wait for a new snapshot from upstream.
+	StaleViews int `json:"staleViews"`
+	// PendingWrites have been sent to clients and are not on disk yet. Leases,
+	// bookmarks and last-used stamps, which may wait, are not counted.
+	PendingWrites int `json:"pendingWrites"`
+	// The rest count since the process started.
+	FailedWrites int64 `json:"failedWrites"`
+	Damaged      int64 `json:"damaged"`
+	Drifted      int64 `json:"drifted"`
+}
+
+// Conflict counts one client's lists of one resource that were relayed but not stored.
+type Conflict struct {
+	Client   string `json:"client"`
+	Resource string `json:"resource"`
+	Count    int64  `json:"count"`
+}
+
+// Certificate is a client certificate that Holdfast holds.
+type Certificate struct {
+	Kubeconfig string    `json:"kubeconfig"`
+	NotAfter   time.Time `json:"notAfter"`
+}
