@@ -1,0 +1,32 @@
+GO ?= go
+# The oldest API server that the integration tests run against.
+OLD_KUBERNETES ?= 1.30.3
+TESTFLAGS ?=
+
+.PHONY: build test test-old test-node lint demo
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/holdfast ./cmd/holdfast
+
+# One package at a time: the tests hold Holdfast to time bounds, which a busy compiler would upset.
+# The test cache cannot see that the tests build and run the binary, hence -count=1.
+test:
+	test/assets.sh >/dev/null
+	$(GO) test -race $(TESTFLAGS) ./pkg/...
+	$(GO) test -race -count=1 -p 1 -timeout 30m $(TESTFLAGS) ./test/...
+
+test-old:
+	KUBEBUILDER_ASSETS= test/assets.sh $(OLD_KUBERNETES) >/dev/null
+	KUBEBUILDER_ASSETS= HOLDFAST_KUBERNETES=$(OLD_KUBERNETES) $(GO) test -race -count=1 -timeout 30m $(TESTFLAGS) ./test/integration/...
+
+test-node:
+	test/node/run.sh
+
+lint:
+	$(GO) vet -tags node ./...
+	linter=$$(test/assets.sh --tool golangci-lint) && "$$linter" run --build-tags node ./...
+
+demo:
+	$(GO) run ./test/demo
+
+-include mk/*.mk
