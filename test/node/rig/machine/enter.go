@@ -1,0 +1,72 @@
+//go:build linux
+
+package machine
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Command prepares a command that runs on the booted machine.
+func (m *Machine) Command(ctx context.Context, argv ...string) *exec.Cmd {
+	cmd := m.enter(ctx, []string{"--net", "--pid", "--mount", "--uts", "--ipc"}, argv)
+	// nsenter forks to enter a pid namespace, so its child must be ended too.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+	return cmd
+}
+
+// IP runs ip(8) commands, one a line, in the machine's network namespace.
+// Process IDs in them are the host's.
+func (m *Machine) IP(ctx context.Context, script string) error {
+	cmd := m.enter(ctx, []string{"--net"}, []string{"ip", "-batch", "-"})
+	cmd.Stdin = strings.NewReader(script + "\n")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("ip %q: %w: %s", script, err, out)
+	}
+	return nil
+}
+
+func (m *Machine) enter(ctx context.Context, namespaces, argv []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "nsenter", "--target", strconv.Itoa(m.PID()))
+	cmd.Args = append(append(append(cmd.Args, namespaces...), "--"), argv...)
+	cmd.Env = environment
+	return cmd
+}
+
+// Dial connects from inside the machine. The address must be numeric: a name
+// would be looked up on another thread, in the host's network.
+func (m *Machine) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil {
+		return nil, fmt.Errorf("dial %s: not an IP address and port", address)
+	}
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", m.PID()))
+	if err != nil {
+		return nil, err
+	}
+	defer namespace.Close()
+
+	var conn net.Conn
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// Never unlocked: the runtime then discards the thread instead of reusing it.
+		runtime.LockOSThread()
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		}
+	}()
+	<-done
+	return conn, err
+}
