@@ -1,0 +1,41 @@
+package env
+
+import "time"
+
+// Status is /v1/status as an outside reader knows it. It is declared apart from
+// the product's own type, so that renaming a key there fails a test.
+type Status struct {
+	Version string `json:"version"`
+	Online  bool   `json:"online"`
+	Reason  string `json:"reason"`
+	Servers []struct {
+		Address   string `json:"address"`
+		Available bool   `json:"available"`
+	} `json:"servers"`
+	Cache struct {
+		Available     bool   `json:"available"`
+		Problem       string `json:"problem"`
+		Views         int    `json:"views"`
+		Records       int    `json:"records"`
+		Objects       int    `json:"objects"`
+		Bytes         int64  `json:"bytes"`
+		FileBytes     int64  `json:"fileBytes"`
+		StaleViews    int    `json:"staleViews"`
+		PendingWrites int    `json:"pendingWrites"`
+		FailedWrites  int64  `json:"failedWrites"`
+		Damaged       int64  `json:"damaged"`
+		Drifted       int64  `json:"drifted"`
+	} `json:"cache"`
+	Conflicts []struct {
+		Client   string `json:"client"`
+		Resource string `json:"resource"`
+		Count    int64  `json:"count"`
+	} `json:"conflicts"`
+	Certificates []struct {
+		Kubeconfig string    `json:"kubeconfig"`
+		NotAfter   time.Time `json:"notAfter"`
+	} `json:"certificates"`
+}
+
+// Settled reports whether no view waits for upstream or for the disk.
+func (s Status) Settled() bool { return s.Cache.StaleViews == 0 && s.Cache.PendingWrites == 0 }
