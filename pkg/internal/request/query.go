@@ -6,9 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 // Resource is a group, version and plural name.
@@ -128,6 +131,26 @@ func (q Query) Path() string {
 func (q Query) In(form Form) Query {
 	q.Form = form
 	return q
+}
+
+// IsAnsweredBy reports whether a list or an object of that type is in the query's form.
+func (q Query) IsAnsweredBy(t wire.Type) bool {
+	switch {
+	case q.Form == Whole:
+		return t.APIVersion == q.Resource.APIVersion()
+	case t.APIVersion != "meta.k8s.io/v1":
+		return false
+	case q.Form == Metadata:
+		return strings.HasPrefix(t.Kind, "PartialObjectMetadata")
+	}
+	return t.Kind == "Table"
+}
+
+// IsAbsentBy tells the 404 of the query's one object from that of its namespace or its whole resource.
+func (q Query) IsAbsentBy(answer wire.Object) bool {
+	status, ok := answer.Status()
+	return ok && status.Reason == metav1.StatusReasonNotFound && status.Details != nil &&
+		status.Details.Name == q.Name && q.Name != "" && status.Details.Kind == q.Resource.Plural
 }
 
 func (q Query) String() string {

@@ -145,13 +145,13 @@ func resourceVerb(method string, named bool) Verb {
 
 // FormOf returns the form of a response of the given type, if it can be stored.
 func (info *Info) FormOf(t wire.Type) (Form, bool) {
-	switch {
-	case !strings.HasPrefix(t.APIVersion, "meta.k8s.io/"):
-		return Whole, t.APIVersion == info.Query.Resource.APIVersion()
-	case t.Kind == "Table":
-		return info.tableForm(), !info.BareRows && t.APIVersion == "meta.k8s.io/v1"
+	for _, form := range []Form{Whole, Metadata, info.tableForm()} {
+		if info.Query.In(form).IsAnsweredBy(t) {
+			// Bare rows do not say which objects they stand for.
+			return form, !form.IsTable() || !info.BareRows
+		}
 	}
-	return Metadata, strings.HasPrefix(t.Kind, "PartialObjectMetadata") && t.APIVersion == "meta.k8s.io/v1"
+	return "", false
 }
 
 // Encoding returns the encoding in which the client is told of errors.

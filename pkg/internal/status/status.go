@@ -55,6 +55,8 @@ type Conflict struct {
 	Client   string `json:"client"`
 	Resource string `json:"resource"`
 	Count    int64  `json:"count"`
+	// Active is false once every refused list has been admitted after all.
+	Active bool `json:"active"`
 }
 
 // Certificate is a client certificate that Holdfast holds.

@@ -88,8 +88,15 @@ func (r *WatchReader) Next() ([]byte, Event, error) {
 	return r.data[r.kept:r.pos], event, nil
 }
 
-// Buffered reports whether bytes of another frame have already arrived.
-func (r *WatchReader) Buffered() bool { return r.pos < len(r.data) }
+// HasFrame reports whether Next is sure to return without waiting.
+func (r *WatchReader) HasFrame() bool {
+	rest := r.data[r.pos:]
+	if r.encoding == Protobuf {
+		return len(rest) >= 4 && uint64(len(rest)-4) >= uint64(binary.BigEndian.Uint32(rest))
+	}
+	// Only at the end of a frame does a line end in two braces, however it is indented.
+	return bytes.Contains(rest, []byte("}}\n"))
+}
 
 // Unparsed returns, after an error, the bytes read but not returned in a frame.
 func (r *WatchReader) Unparsed() []byte { return r.data[r.kept:] }

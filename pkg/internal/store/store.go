@@ -1,0 +1,174 @@
+// Package store keeps sealed values in one bbolt file. Writes go through a
+// queue and never block their caller. docs/architecture.md gives the format.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+var (
+	// ErrUnavailable means that there is no usable database.
+	ErrUnavailable = errors.New("the cache is unavailable")
+	// ErrDamaged means that stored bytes failed verification.
+	ErrDamaged = errors.New("stored data is damaged")
+
+	errBrokenPage = fmt.Errorf("%w: a database page cannot be read", ErrDamaged)
+)
+
+// Options say where the database and its key are.
+type Options struct {
+	Path    string
+	KeyFile string
+	// CreateKey allows a key to be made when there is neither key nor database.
+	CreateKey bool
+	// MaxSize is the size that the file is expected to stay under.
+	MaxSize int64
+	Log     *slog.Logger
+}
+
+// Store is the database and its write queue.
+type Store struct {
+	options Options
+	sealer  sealer
+	db      atomic.Pointer[bolt.DB]
+	// unusable is why db is nil.
+	unusable error
+	retiring sync.WaitGroup
+	// rebuildDue is set when a page turns out to be broken.
+	rebuildDue atomic.Bool
+	damaged    atomic.Int64
+	journal
+}
+
+// Open never fails: without a usable database the store drops what it is
+// given, and Stats says why.
+func Open(options Options) *Store {
+	s := &Store{options: options, journal: newJournal()}
+	s.unusable = s.open()
+	return s
+}
+
+func (s *Store) open() error {
+	if err := os.Remove(s.asidePath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		s.options.Log.Warn("cannot remove an unfinished copy of the database", "error", err)
+	}
+	_, err := os.Stat(s.options.Path)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if s.sealer, err = loadKey(s.options.KeyFile, s.options.CreateKey && isNew); err != nil {
+		return err
+	}
+	if isNew {
+		return s.rebuild(false)
+	}
+	sound, err := s.inspect()
+	if err != nil {
+		return err
+	}
+	if sound {
+		err := guarded(s.attach)
+		if !errors.Is(err, ErrDamaged) {
+			return err
+		}
+	}
+	return s.rebuild(true)
+}
+
+// attach opens the file at Path and retires the database that it replaces.
+func (s *Store) attach() error {
+	db, err := s.openBolt(s.options.Path, false)
+	if err != nil {
+		return err
+	}
+	if old := s.db.Swap(db); old != nil {
+		// Close waits for the readers that are still using it.
+		s.retiring.Go(func() { _ = old.Close() })
+	}
+	return nil
+}
+
+// Close ends all use of the store. Run must have returned.
+func (s *Store) Close() error {
+	s.retiring.Wait()
+	if db := s.db.Swap(nil); db != nil {
+		return db.Close()
+	}
+	return nil
+}
+
+// Read runs read on a consistent state of what has been committed.
+func (s *Store) Read(read func(*Tx) error) error {
+	for {
+		db := s.db.Load()
+		if db == nil {
+			return ErrUnavailable
+		}
+		started := false
+		err := guarded(func() error {
+			return db.View(func(tx *bolt.Tx) error {
+				started = true
+				return read(&Tx{store: s, bolt: tx})
+			})
+		})
+		if !started && s.db.Load() != db {
+			continue
+		}
+		if errors.Is(err, errBrokenPage) {
+			s.rebuildDue.Store(true)
+			s.signal()
+		}
+		return err
+	}
+}
+
+// guarded turns bbolt's panics, and faults in its memory map, into an error.
+func guarded(run func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = errBrokenPage
+		}
+	}()
+	return run()
+}
+
+// ReportDamage counts a value or a set that failed verification.
+func (s *Store) ReportDamage(where string) {
+	s.damaged.Add(1)
+	s.options.Log.Error("found damaged data in the cache; it will not be served", "in", where)
+}
+
+// Stats describes the store.
+type Stats struct {
+	Available bool
+	// Problem is why the store is unavailable, or why its last commit failed.
+	Problem      error
+	FileBytes    int64
+	FreeBytes    int64
+	Pending      int
+	FailedWrites int64
+	Damaged      int64
+}
+
+// Stats never waits for the disk.
+func (s *Store) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Stats{
+		Available:    s.unusable == nil,
+		Problem:      errors.Join(s.unusable, s.failure),
+		FileBytes:    s.fileBytes,
+		FreeBytes:    s.freeBytes,
+		Pending:      len(s.queue) + s.applying,
+		FailedWrites: s.failedWrites,
+		Damaged:      s.damaged.Load(),
+	}
+}

@@ -1,0 +1,174 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// Tx is a transaction. A writing one spans many changes, and may stay open for
+// minutes while none of them is urgent.
+type Tx struct {
+	store *Store
+	bolt  *bolt.Tx
+	// bound and plain are scratch space.
+	bound, plain []byte
+
+	written      int
+	dirty        bool
+	urgent       bool
+	beforeCommit []func() error
+	finally      []func(committed bool)
+}
+
+// Urgent makes the transaction commit at once, where it might otherwise wait ten minutes.
+func (tx *Tx) Urgent() { tx.urgent = true }
+
+// BeforeCommit defers a write, so that many changes can share it.
+func (tx *Tx) BeforeCommit(write func() error) {
+	tx.dirty = true
+	tx.beforeCommit = append(tx.beforeCommit, write)
+}
+
+// Finally runs done after the commit or the rollback.
+func (tx *Tx) Finally(done func(committed bool)) { tx.finally = append(tx.finally, done) }
+
+// Checkpoint commits what is written so far, if that is a lot. It bounds the
+// memory of a long change, which must be safe to cut off at this point.
+func (tx *Tx) Checkpoint() error {
+	if tx.written < commitBytes {
+		return nil
+	}
+	if err := tx.commit(); err != nil {
+		return err
+	}
+	return tx.begin()
+}
+
+func (tx *Tx) begin() (err error) {
+	tx.bolt, err = tx.store.db.Load().Begin(true)
+	return err
+}
+
+func (tx *Tx) commit() error {
+	for _, write := range tx.beforeCommit {
+		if err := write(); err != nil {
+			return err
+		}
+	}
+	if tx.dirty {
+		if err := tx.bolt.Commit(); err != nil {
+			return err
+		}
+	}
+	tx.end(true)
+	return nil
+}
+
+func (tx *Tx) end(committed bool) {
+	if tx.bolt != nil {
+		_ = guarded(tx.bolt.Rollback)
+	}
+	finally := tx.finally
+	*tx = Tx{store: tx.store}
+	for _, done := range finally {
+		done(committed)
+	}
+}
+
+func (tx *Tx) seal(bucket, key []byte, parts ...[]byte) []byte {
+	tx.bound = binding(tx.bound[:0], bucket, key)
+	sealed := tx.store.sealer.seal(tx.bound, parts...)
+	tx.written += len(sealed)
+	tx.dirty = true
+	return sealed
+}
+
+// open returns a value that is valid until the next one is opened.
+func (tx *Tx) open(bucket, key, sealed []byte) ([]byte, error) {
+	tx.bound = binding(tx.bound[:0], bucket, key)
+	value, err := tx.store.sealer.open(tx.plain[:0], tx.bound, sealed)
+	if err == nil {
+		tx.plain = value
+	}
+	return value, err
+}
+
+// Rows is a named bucket of JSON values.
+type Rows[T any] string
+
+func (r Rows[T]) bucket() []byte { return []byte("t/" + r) }
+
+// Get returns one row.
+func (r Rows[T]) Get(tx *Tx, key string) (row T, found bool, err error) {
+	bucket := tx.bolt.Bucket(r.bucket())
+	if bucket == nil {
+		return row, false, nil
+	}
+	sealed := bucket.Get([]byte(key))
+	if sealed == nil {
+		return row, false, nil
+	}
+	row, err = r.decode(tx, []byte(key), sealed)
+	return row, err == nil, err
+}
+
+func (r Rows[T]) decode(tx *Tx, key, sealed []byte) (row T, err error) {
+	value, err := tx.open(r.bucket(), key, sealed)
+	if err != nil || json.Unmarshal(value, &row) != nil {
+		return row, ErrDamaged
+	}
+	return row, nil
+}
+
+// Put writes one row.
+func (r Rows[T]) Put(tx *Tx, key string, row T) error {
+	value, err := json.Marshal(row)
+	if err != nil {
+		return err
+	}
+	bucket, err := tx.bolt.CreateBucketIfNotExists(r.bucket())
+	if err != nil {
+		return err
+	}
+	return bucket.Put([]byte(key), tx.seal(r.bucket(), []byte(key), value))
+}
+
+// Delete removes one row.
+func (r Rows[T]) Delete(tx *Tx, key string) error {
+	bucket := tx.bolt.Bucket(r.bucket())
+	if bucket == nil {
+		return nil
+	}
+	tx.dirty = true
+	return bucket.Delete([]byte(key))
+}
+
+// Load visits every sound row. It reports the damaged ones and has them removed.
+func (r Rows[T]) Load(s *Store, visit func(key string, row T)) {
+	err := s.Read(func(tx *Tx) error {
+		bucket := tx.bolt.Bucket(r.bucket())
+		if bucket == nil {
+			return nil
+		}
+		return bucket.ForEach(func(rawKey, sealed []byte) error {
+			key := string(rawKey)
+			if row, err := r.decode(tx, rawKey, sealed); err == nil {
+				visit(key, row)
+				return nil
+			}
+			s.ReportDamage(string(r))
+			s.Submit(Change{Apply: func(tx *Tx) error {
+				if _, _, err := r.Get(tx, key); err == nil {
+					return nil
+				}
+				return r.Delete(tx, key)
+			}})
+			return nil
+		})
+	})
+	if errors.Is(err, ErrDamaged) {
+		s.ReportDamage(string(r))
+	}
+}
