@@ -1,0 +1,86 @@
+package cache
+
+import (
+	"github.com/holdfast-edge/holdfast/pkg/internal/match"
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+)
+
+const forbidden = "the API server refused it to this caller"
+
+// Forbid ends a client's offline access to a query that upstream answered with
+// a 403. Rights only narrow, so a refused list also withholds each wider one.
+func (c *Cache) Forbid(client Client, query request.Query, verb request.Verb) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if marked := c.withhold(client, query, forbidden); marked && verb == request.Get {
+		return
+	}
+	for _, v := range c.lists[family{client.Identity, query.Resource}] {
+		if match.Covers(v.key.Query, query) {
+			c.setWithheld(v, forbidden)
+		}
+	}
+}
+
+// Withhold stops a query from being answered offline until upstream answers it again.
+func (c *Cache) Withhold(client Client, query request.Query, reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.withhold(client, query, reason)
+}
+
+// withhold marks the query's whole-object view, which stands for all its
+// forms, and creates it if need be. It reports whether there was room to.
+func (c *Cache) withhold(client Client, query request.Query, reason string) bool {
+	marker := c.open(client, query.In(request.Whole))
+	for _, form := range request.Forms {
+		if v := c.views[Key{client.Identity, query.In(form)}]; v != nil {
+			c.setWithheld(v, reason)
+		}
+	}
+	return marker != nil
+}
+
+// Allow notes that upstream has answered a client's read.
+func (c *Cache) Allow(identity string, query request.Query) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.allow(Key{identity, query})
+}
+
+func (c *Cache) allow(key Key) {
+	for _, form := range request.Forms {
+		if v := c.views[key.in(form)]; v != nil {
+			c.setWithheld(v, "")
+		}
+	}
+}
+
+func (c *Cache) setWithheld(v *view, reason string) {
+	if v.use.Withheld == reason {
+		return
+	}
+	v.use.Withheld = reason
+	c.saveUse(v, true)
+	if v.stale && reason == "" {
+		c.onStale(v.key)
+	}
+}
+
+// ResourceGone erases a resource that upstream no longer serves, as when its CRD is deleted.
+func (c *Cache) ResourceGone(query request.Query) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A namespace in the path of a cluster-scoped resource gives the same 404.
+	scope, known := c.shapes[query.Resource]
+	if !known || query.Namespace != "" && scope.Scope != Namespaced {
+		return
+	}
+	for key, v := range c.views {
+		if key.Query.Resource == query.Resource {
+			c.discard(v)
+		}
+	}
+	delete(c.shapes, query.Resource)
+	c.shapeTable.Delete(rowKey(query.Resource))
+}

@@ -1,0 +1,63 @@
+package cache
+
+import "slices"
+
+// ConflictPolicy says what becomes of a list that conflicts with its client's claim.
+type ConflictPolicy string
+
+// The conflict policies.
+const (
+	Refuse   ConflictPolicy = "refuse"
+	KeepBoth ConflictPolicy = "keep-both"
+)
+
+// Policy says what is stored.
+type Policy struct {
+	ListConflict ConflictPolicy `json:"listConflict,omitempty"`
+	// Clients overrides ListConflict. The last entry for a product wins.
+	Clients []ClientPolicy `json:"clients,omitempty"`
+	// NeverStore names resources as kubectl does: secrets, leases.coordination.k8s.io.
+	NeverStore []string `json:"neverStore,omitempty"`
+}
+
+// ClientPolicy is the conflict policy of one User-Agent product name.
+type ClientPolicy struct {
+	Name         string         `json:"name"`
+	ListConflict ConflictPolicy `json:"listConflict"`
+}
+
+// Stores reports whether the resource may be stored.
+func (p Policy) Stores(resource string) bool { return !slices.Contains(p.NeverStore, resource) }
+
+func (p Policy) claimsFor(product string) int {
+	policy := p.ListConflict
+	for _, client := range p.Clients {
+		if client.Name == product {
+			policy = client.ListConflict
+		}
+	}
+	if policy == KeepBoth {
+		return maxKeptClaims
+	}
+	return 1
+}
+
+// SetPolicy replaces the policy, and erases what it no longer allows.
+func (c *Cache) SetPolicy(policy Policy) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.policy = policy
+	for _, v := range c.views {
+		if !policy.Stores(v.key.Query.Resource.String()) {
+			c.empty(v)
+			c.remove(v)
+		}
+	}
+}
+
+// Policy returns the policy in force.
+func (c *Cache) Policy() Policy {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.policy
+}

@@ -1,0 +1,104 @@
+package cache
+
+import (
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/match"
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+)
+
+// sighting is what one source says of one object.
+type sighting struct {
+	source
+	item wire.Item
+	rv   wire.RV
+}
+
+// one answers for a single object, from whichever source knows of it last.
+func (r *reading) one() error {
+	key := wire.Meta{Namespace: r.Query.Namespace, Name: r.Query.Name}.Key()
+	var present []sighting
+	var lacking []source
+	var newest wire.RV
+	for _, s := range r.sources {
+		item, found, err := s.Items.Get(r.tx, key)
+		if err != nil {
+			return r.foundDamage(s)
+		}
+		if !found {
+			lacking = append(lacking, s)
+			continue
+		}
+		meta, _ := metaOf(item, s.query().Form)
+		present = append(present, sighting{s, item.Clone(), meta.RV})
+		newest = max(newest, meta.RV)
+	}
+	present = slices.DeleteFunc(present, func(s sighting) bool { return s.rv < newest })
+	lacking = slices.DeleteFunc(lacking, func(s source) bool { return s.RV < newest })
+
+	// An object that a later view lacks has gone, if that view would hold it in any state.
+	outdated := false
+	for _, s := range lacking {
+		proves := r.provesAbsence(s)
+		if !proves && !wouldHold(s.query(), present, r.shape) {
+			continue
+		}
+		// A damaged key would hide the object, so absence takes a full scan.
+		if s.Items.Scan(r.tx, func([]byte, wire.Item) error { return nil }) != nil {
+			return r.foundDamage(s)
+		}
+		outdated = true
+		if r.miss = errOutdated; proves && (r.Get || s.RV != 0 || !s.Approximate) {
+			if done, err := r.offerAbsence(s); done {
+				return err
+			}
+		}
+	}
+	if outdated {
+		return r.miss
+	}
+	for _, s := range present {
+		if !converts(s.query().Form, r.Query.Form) {
+			r.miss = "its latest state is stored only in another form"
+			continue
+		}
+		done, err := r.offer(s.source, s.rv, func(visit func([]byte, wire.Item) error) error { return visit([]byte(key), s.item) })
+		if done {
+			return err
+		}
+	}
+	return r.miss
+}
+
+// foundDamage fails the read: the damaged source may have been the one that knew best.
+func (r *reading) foundDamage(s source) error {
+	r.cache.damaged(s.view)
+	return errDamaged
+}
+
+func (r *reading) provesAbsence(s source) bool {
+	own := s.query()
+	if own.Name != "" {
+		return true
+	}
+	inScope := r.shape.Scope == scopeOf(r.Query.Namespace)
+	return inScope && match.Covers(own, r.Query)
+}
+
+func (r *reading) offerAbsence(s source) (bool, error) {
+	return r.offer(s, s.Since, func(func([]byte, wire.Item) error) error { return nil })
+}
+
+// wouldHold reports whether a list selects the object as it was last seen.
+func wouldHold(list request.Query, sightings []sighting, shape Shape) bool {
+	return slices.ContainsFunc(sightings, func(s sighting) bool {
+		everything := request.Query{Resource: list.Resource, Form: s.query().Form}
+		filter, ok := match.NewFilter(everything, list, shape.Scope == Namespaced)
+		if !ok {
+			return false
+		}
+		keeps, _ := filter.Keeps(s.item)
+		return keeps
+	})
+}
