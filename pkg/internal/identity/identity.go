@@ -1,0 +1,116 @@
+// Package identity establishes who is calling, and which credential goes upstream for them.
+package identity
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+)
+
+// Identity is a proven caller.
+type Identity struct {
+	// ID keys the cache. It is a hash of all that authorization can depend on.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Essential marks the node's own programs: held certificates, and kube-proxy.
+	Essential bool `json:"essential,omitempty"`
+}
+
+var anonymous = Identity{ID: "anonymous", Name: "system:anonymous"}
+
+func digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return base64.RawURLEncoding.EncodeToString(sum[:])
+}
+
+func idOf[T any](prefix string, proof T) string {
+	data, _ := json.Marshal(proof) // Proofs hold only strings.
+	return prefix + digest(data)[:27]
+}
+
+// Caller is the credential that one request came with.
+type Caller struct {
+	Credential upstream.Credential
+	// identity is set unless it takes a token to be looked up, or can never be known.
+	identity Identity
+	// hash identifies a bearer token.
+	hash string
+}
+
+// Key groups a caller's requests before its identity is known.
+func (c Caller) Key() string { return c.identity.ID + c.hash }
+
+// Registry identifies callers.
+type Registry struct {
+	*Keyring
+	*Tokens
+}
+
+// Caller reads a request's credential. It costs no round trip.
+func (r Registry) Caller(connection *tls.ConnectionState, header http.Header) Caller {
+	if connection != nil && len(connection.PeerCertificates) > 0 {
+		if who, pair := r.recognize(connection.PeerCertificates[0]); pair != nil {
+			return Caller{Credential: upstream.Credential{Certificate: pair}, identity: who}
+		}
+	}
+	values := header["Authorization"]
+	if len(values) == 0 {
+		return Caller{identity: anonymous}
+	}
+	scheme, token, _ := strings.Cut(values[0], " ")
+	if len(values) > 1 || !strings.EqualFold(scheme, "bearer") || token == "" || strings.ContainsAny(token, " \t") {
+		// Upstream decides what this means, so nothing is stored for it.
+		return Caller{}
+	}
+	return Caller{Credential: upstream.Credential{Token: token}, hash: Hash(token)}
+}
+
+// Known returns the caller's identity if it counts offline.
+func (r Registry) Known(c Caller) (Identity, bool) {
+	if c.hash == "" {
+		return c.identity, c.identity.ID != ""
+	}
+	return r.lookup(c)
+}
+
+// Identify returns the caller's identity, and waits for upstream to tell it if need be.
+func (r Registry) Identify(ctx context.Context, c Caller) (Identity, bool) {
+	if who, ok := r.Known(c); ok || c.hash == "" {
+		return who, ok
+	}
+	select {
+	case <-r.Learn(c):
+	case <-ctx.Done():
+	}
+	return r.Known(c)
+}
+
+// Credential returns what Holdfast may use on an identity's behalf. For a token
+// client, that is a token which it has presented to this process.
+func (r Registry) Credential(id string) (upstream.Credential, bool) {
+	if id == anonymous.ID {
+		return upstream.Credential{}, true
+	}
+	if pair := r.pairOf(id); pair != nil {
+		return upstream.Credential{Certificate: pair}, true
+	}
+	token := r.presentedBy(id)
+	return upstream.Credential{Token: token}, token != ""
+}
+
+// Name returns the user name of an identity, or its ID if that is all that is known.
+func (r Registry) Name(id string) string {
+	if name, ok := r.certificateName(id); ok {
+		return name
+	}
+	if name, ok := r.tokenName(id); ok {
+		return name
+	}
+	return id
+}

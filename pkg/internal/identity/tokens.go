@@ -1,0 +1,282 @@
+package identity
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+)
+
+// Limits on what is remembered.
+const (
+	maxIdentities        = 1024
+	maxTokens            = 4096
+	maxTokensPerIdentity = 256
+	// maxLearning bounds the reviews under way, which callers with made-up tokens can start.
+	maxLearning = 128
+)
+
+// A Reviewer's errors.
+var (
+	ErrRejected = errors.New("upstream rejects the token")
+	ErrNoReview = errors.New("upstream accepts the token but offers it no SelfSubjectReview")
+)
+
+// Reviewer asks upstream whose token it is.
+type Reviewer interface {
+	WhoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error)
+}
+
+// Tokens maps the hashes of accepted bearer tokens to identities.
+type Tokens struct {
+	table    *store.Table[tokenRow]
+	reviewer Reviewer
+	// lastContact is upstream's time when the link was last up.
+	lastContact func() time.Time
+
+	mu       sync.Mutex
+	rows     map[string]tokenRow
+	counts   map[string]int
+	sequence uint64
+	learning map[string]chan struct{}
+	// presented holds each identity's latest token, in memory only.
+	presented   map[string]Caller
+	onPresented func(id string)
+}
+
+type tokenRow struct {
+	Identity Identity `json:"identity"`
+	// Expires is the token's exp claim, if it has one.
+	Expires  time.Time `json:"expires,omitzero"`
+	Sequence uint64    `json:"sequence"`
+}
+
+// NewTokens loads the tokens that were accepted before.
+func NewTokens(s *store.Store, reviewer Reviewer, lastContact func() time.Time) *Tokens {
+	t := &Tokens{
+		table: store.NewTable[tokenRow](s, "tokens"), reviewer: reviewer, lastContact: lastContact,
+		rows: map[string]tokenRow{}, counts: map[string]int{}, learning: map[string]chan struct{}{},
+		presented: map[string]Caller{}, onPresented: func(string) {},
+	}
+	t.table.Load(func(hash string, row tokenRow) {
+		t.rows[hash] = row
+		t.counts[row.Identity.ID]++
+		t.sequence = max(t.sequence, row.Sequence)
+	})
+	return t
+}
+
+// OnPresented registers a function that is told when Holdfast gets a new token
+// to use on an identity's behalf. It must not block.
+func (t *Tokens) OnPresented(notify func(id string)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.onPresented = notify
+}
+
+func (t *Tokens) lookup(c Caller) (Identity, bool) {
+	contact := t.lastContact()
+	t.mu.Lock()
+	row, ok := t.rows[c.hash]
+	ok = ok && !expired(row.Expires, contact)
+	id, notify := row.Identity.ID, t.onPresented
+	previous, had := t.presented[id]
+	if ok && previous.hash != c.hash {
+		t.presented[id] = c
+	}
+	t.mu.Unlock()
+	if ok && !had {
+		notify(id)
+	}
+	return row.Identity, ok
+}
+
+func expired(expires, contact time.Time) bool { return !expires.IsZero() && expires.Before(contact) }
+
+// HasExpired reports whether a token's exp had passed when the link was last up.
+func (t *Tokens) HasExpired(token string) bool { return expired(Expiry(token), t.lastContact()) }
+
+// Expiry reads the exp claim of a JWT. Upstream has vouched for the token, so its signature is not checked.
+func Expiry(token string) time.Time {
+	parts := strings.Split(token, ".")
+	if len(parts) != 3 {
+		return time.Time{}
+	}
+	var claims struct {
+		Exp float64 `json:"exp"`
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp <= 0 || claims.Exp > 1e11 {
+		return time.Time{}
+	}
+	return time.Unix(int64(claims.Exp), 0)
+}
+
+var settled = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Learn starts to find out whose token the caller has, unless that is known.
+// The channel is closed when the attempt is over.
+func (t *Tokens) Learn(c Caller) <-chan struct{} {
+	if c.hash == "" {
+		return settled
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if done := t.learning[c.hash]; done != nil {
+		return done
+	}
+	if _, known := t.rows[c.hash]; known || len(t.learning) >= maxLearning {
+		return settled
+	}
+	done := make(chan struct{})
+	t.learning[c.hash] = done
+	go func() {
+		defer close(done)
+		who, ok := t.review(c)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if delete(t.learning, c.hash); ok {
+			t.add(c.hash, tokenRow{Identity: who, Expires: Expiry(c.Credential.Token)})
+		}
+	}()
+	return done
+}
+
+// LearnIssued learns a token from a TokenRequest, so that its pod can use it offline even if it has not yet online.
+func (t *Tokens) LearnIssued(token string) <-chan struct{} {
+	return t.Learn(Caller{Credential: upstream.Credential{Token: token}, hash: Hash(token)})
+}
+
+// These differ between tokens that have the same rights.
+var incidentalExtras = []string{
+	"authentication.kubernetes.io/credential-id",
+	"authentication.kubernetes.io/pod-name",
+	"authentication.kubernetes.io/pod-uid",
+}
+
+// KubeProxy is the user that kubeadm runs kube-proxy as.
+const KubeProxy = "system:serviceaccount:kube-system:kube-proxy"
+
+func (t *Tokens) review(c Caller) (Identity, bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	user, err := t.reviewer.WhoIs(ctx, c.Credential.Token)
+	if errors.Is(err, ErrNoReview) {
+		return Identity{ID: idOf("token-", c.hash), Name: "an unnamed token"}, true
+	}
+	if err != nil || user.Username == "" {
+		return Identity{}, false
+	}
+	slices.Sort(user.Groups)
+	maps.DeleteFunc(user.Extra, func(key string, _ authenticationv1.ExtraValue) bool { return slices.Contains(incidentalExtras, key) })
+	essential := user.Username == KubeProxy || user.Username == "system:kube-proxy" || slices.Contains(user.Groups, "system:nodes")
+	return Identity{ID: idOf("user-", user), Name: user.Username, Essential: essential}, true
+}
+
+func (t *Tokens) add(hash string, row tokenRow) {
+	id := row.Identity.ID
+	if t.counts[id] >= maxTokensPerIdentity {
+		t.removeOldest(func(r tokenRow) bool { return r.Identity.ID == id })
+	}
+	for len(t.rows) >= maxTokens || t.counts[id] == 0 && len(t.counts) >= maxIdentities {
+		if !t.removeOldest(func(r tokenRow) bool { return !r.Identity.Essential }) {
+			return
+		}
+	}
+	t.sequence++
+	row.Sequence = t.sequence
+	t.rows[hash] = row
+	t.counts[id]++
+	t.table.Put(hash, row)
+}
+
+func (t *Tokens) removeOldest(pick func(tokenRow) bool) bool {
+	oldest := ""
+	for hash, row := range t.rows {
+		if pick(row) && (oldest == "" || row.Sequence < t.rows[oldest].Sequence) {
+			oldest = hash
+		}
+	}
+	t.remove(oldest)
+	return oldest != ""
+}
+
+func (t *Tokens) remove(hash string) {
+	row, ok := t.rows[hash]
+	if !ok {
+		return
+	}
+	id := row.Identity.ID
+	delete(t.rows, hash)
+	t.table.Delete(hash)
+	if t.counts[id]--; t.counts[id] == 0 {
+		delete(t.counts, id)
+	}
+	if t.presented[id].hash == hash {
+		delete(t.presented, id)
+	}
+}
+
+// Reject forgets a token that upstream answered with a 401.
+func (t *Tokens) Reject(token string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.remove(Hash(token))
+}
+
+// Forget removes the tokens of the identities that pick chooses, and returns how many.
+func (t *Tokens) Forget(pick func(who Identity, hash string) bool) int {
+	return t.forget(func(hash string, row tokenRow) bool { return pick(row.Identity, hash) })
+}
+
+// ForgetExpired makes the expiry of tokens durable: after a restart there is no time of last contact to compare with.
+func (t *Tokens) ForgetExpired() {
+	contact := t.lastContact()
+	t.forget(func(_ string, row tokenRow) bool { return expired(row.Expires, contact) })
+}
+
+func (t *Tokens) forget(pick func(string, tokenRow) bool) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := len(t.rows)
+	for hash, row := range t.rows {
+		if pick(hash, row) {
+			t.remove(hash)
+		}
+	}
+	return before - len(t.rows)
+}
+
+// Hash returns what a token is known by on disk.
+func Hash(token string) string { return digest([]byte(token)) }
+
+func (t *Tokens) presentedBy(id string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.presented[id].Credential.Token
+}
+
+func (t *Tokens) tokenName(id string) (string, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, row := range t.rows {
+		if row.Identity.ID == id {
+			return row.Identity.Name, true
+		}
+	}
+	return "", false
+}

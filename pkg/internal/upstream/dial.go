@@ -1,0 +1,153 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// dialLimit is generous, because a dial goes on after its request has been answered from the cache.
+const dialLimit = 30 * time.Second
+
+// dial is a connection in the making.
+type dial struct {
+	conn *conn
+	// progress is the last step forward: the start, or the name being resolved.
+	progress atomicMoment
+	done     chan struct{}
+	err      error
+}
+
+func (d *dial) silentFor() time.Duration { return max(d.progress.load(), d.conn.heard.load()).ago() }
+
+func (s *server) hostPort() string {
+	return net.JoinHostPort(s.url.Hostname(), cmp.Or(s.url.Port(), "443"))
+}
+
+// connect returns a connection with room reserved for one request.
+func (s *server) connect(ctx context.Context, certificate *tls.Certificate, exclusive bool, patience time.Duration) (*conn, error) {
+	for started := now(); started.ago() < dialLimit; {
+		if !exclusive {
+			if c := s.reserve(certificate); c != nil {
+				return c, nil
+			}
+		}
+		d := s.dialFor(certificate, exclusive)
+		if err := s.await(ctx, d, patience); err != nil {
+			if exclusive {
+				go func() {
+					if <-d.done; d.err == nil {
+						d.conn.close()
+					}
+				}()
+			}
+			return nil, err
+		}
+		if d.conn.reserve() {
+			return d.conn, nil
+		}
+		if d.conn.h2 != nil && d.conn.h2.State().StreamsActive == 0 || d.conn.h1 != nil && d.conn.h1.Err() != nil {
+			return nil, fmt.Errorf("%w: it was closed at once", errBroken)
+		}
+	}
+	return nil, fmt.Errorf("%w: none had room for the request", errBroken)
+}
+
+// dialFor joins a dial that is getting somewhere, or starts one.
+func (s *server) dialFor(certificate *tls.Certificate, exclusive bool) *dial {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if d := s.dials[certificate]; d != nil && !exclusive && d.silentFor() < silenceLimit-pingAfter {
+		return d
+	}
+	d := &dial{conn: &conn{server: s, certificate: certificate, exclusive: exclusive}, done: make(chan struct{})}
+	d.progress.store(now())
+	if !exclusive {
+		s.dials[certificate] = d
+	}
+	go func() {
+		defer close(d.done)
+		d.err = s.establish(d)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.dials[certificate] == d {
+			delete(s.dials, certificate)
+		}
+		if d.err == nil {
+			if len(s.conns) == 0 && s.spell.available {
+				s.pool.onReconnect()
+			}
+			s.conns = append(s.conns, d.conn)
+		}
+	}()
+	return d
+}
+
+func (s *server) await(ctx context.Context, d *dial, patience time.Duration) error {
+	ticker := time.NewTicker(100 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-d.done:
+			return d.err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-ticker.C:
+		}
+		switch silent := d.silentFor(); {
+		case silent >= patience && s.heard.load().ago() < patience:
+			return fmt.Errorf("%w: a new one is silent while others are not", errBroken)
+		case silent >= patience:
+			return errSilent
+		case silent >= pingAfter:
+			s.pool.probeOthers(s)
+		}
+	}
+}
+
+func (s *server) establish(d *dial) error {
+	ctx, cancel := context.WithTimeout(s.pool.ctx, dialLimit)
+	defer cancel()
+	c := d.conn
+	var resolved sync.Once
+	dialer := &net.Dialer{
+		// HTTP/2 pings do this job for less, except on the connections of upgrades.
+		KeepAlive: 2 * time.Minute,
+		Control: func(string, string, syscall.RawConn) error {
+			resolved.Do(func() { d.progress.store(now()) })
+			return nil
+		},
+	}
+	tunnel, err := s.dialThroughProxy(ctx, dialer, c)
+	if err != nil {
+		return err
+	}
+	config := s.pool.options.TLS()
+	config.ServerName = cmp.Or(config.ServerName, s.url.Hostname())
+	config.NextProtos = []string{"h2", "http/1.1"}
+	if c.exclusive {
+		config.NextProtos = config.NextProtos[1:]
+	}
+	if c.certificate != nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.certificate, nil }
+	}
+	secured := tls.Client(tunnel, config)
+	if err = secured.HandshakeContext(ctx); err == nil {
+		err = c.start(s.pool.ctx, secured)
+	}
+	if err == nil {
+		return nil
+	}
+	c.close()
+	// An alert may concern this one client certificate, and not the server.
+	if remote := (*net.OpError)(nil); errors.As(err, &remote) && remote.Op == "remote error" {
+		return fmt.Errorf("%w: TLS: %w", errBroken, err)
+	}
+	return fmt.Errorf("TLS: %w", err)
+}
