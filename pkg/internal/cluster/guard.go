@@ -1,0 +1,211 @@
+// Package cluster notices when the state folder is pointed at another cluster.
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+)
+
+// fingerprint tells clusters apart. The CAs can be compared offline. The
+// Service's UID, which any node may read, outlasts a change of CA and differs
+// in a cluster that was rebuilt with the same one.
+type fingerprint struct {
+	Authorities []string `json:"authorities,omitempty"`
+	ServiceUID  string   `json:"serviceUID,omitempty"`
+}
+
+func (f fingerprint) isOther(than fingerprint) bool {
+	if f.ServiceUID != "" && than.ServiceUID != "" {
+		return f.ServiceUID != than.ServiceUID
+	}
+	shared := slices.ContainsFunc(f.Authorities, func(key string) bool { return slices.Contains(than.Authorities, key) })
+	return len(f.Authorities) > 0 && len(than.Authorities) > 0 && !shared
+}
+
+const rowKey = "fingerprint"
+
+// Options configure a Guard.
+type Options struct {
+	Store  *store.Store
+	Client fetch.Client
+	// Own returns the node's credential, and Authority the CA bundle of its kubeconfig.
+	Own       func() upstream.Credential
+	Authority func() []byte
+	// Reset erases all that is stored.
+	Reset func()
+	Log   *slog.Logger
+}
+
+// Guard checks the cluster at each reconnect. Answers are recorded only once it has.
+type Guard struct {
+	options Options
+	table   *store.Table[fingerprint]
+	wake    chan struct{}
+
+	mu      sync.Mutex
+	known   fingerprint
+	foreign bool
+	// checked is closed when the latest reconnect has been checked.
+	checked    chan struct{}
+	reconnects int
+	listeners  []func()
+}
+
+// NewGuard compares what can be compared without the network.
+func NewGuard(options Options) *Guard {
+	g := &Guard{options: options, table: store.NewTable[fingerprint](options.Store, "cluster"), wake: make(chan struct{}, 1), checked: make(chan struct{})}
+	g.known, _ = g.table.Get(rowKey)
+	if g.foreign = g.known.isOther(g.authorities()); g.foreign {
+		options.Log.Warn("the cache was made under another CA; it is not served until upstream shows that it is the same cluster")
+	}
+	return g
+}
+
+func (g *Guard) authorities() fingerprint {
+	var f fingerprint
+	certificates, _ := cert.ParseCertsPEM(g.options.Authority())
+	for _, certificate := range certificates {
+		sum := sha256.Sum256(certificate.RawSubjectPublicKeyInfo)
+		f.Authorities = append(f.Authorities, hex.EncodeToString(sum[:]))
+	}
+	return f
+}
+
+// Foreign reports whether the cache may be another cluster's.
+func (g *Guard) Foreign() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.foreign
+}
+
+// OnChecked registers a function that is called after each reconnect has been checked.
+func (g *Guard) OnChecked(notify func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.listeners = append(g.listeners, notify)
+}
+
+// Reconnected holds back recording until the cluster has been checked again.
+func (g *Guard) Reconnected() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	select {
+	case <-g.checked:
+		g.checked = make(chan struct{})
+	default:
+	}
+	g.reconnects++
+	select {
+	case g.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Checked returns a channel that is closed when answers may be recorded.
+func (g *Guard) Checked() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.checked
+}
+
+// IsChecked reports whether answers may be recorded now.
+func (g *Guard) IsChecked() bool {
+	select {
+	case <-g.Checked():
+		return true
+	default:
+		return false
+	}
+}
+
+// Run checks until ctx ends.
+func (g *Guard) Run(ctx context.Context) {
+	for {
+		select {
+		case <-g.wake:
+			for !g.check(ctx) && ctx.Err() == nil {
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// check reports whether the latest reconnect is dealt with.
+func (g *Guard) check(ctx context.Context) bool {
+	g.mu.Lock()
+	reconnects := g.reconnects
+	g.mu.Unlock()
+	seen := g.authorities()
+	var err error
+	seen.ServiceUID, err = g.serviceUID(ctx)
+	if offline := (*upstream.OfflineError)(nil); ctx.Err() != nil || errors.As(err, &offline) && !g.options.Client.Pool.IsOnline() {
+		return true
+	}
+	g.adopt(seen)
+
+	g.mu.Lock()
+	select {
+	case <-g.wake:
+	default:
+	}
+	current, listeners := reconnects == g.reconnects, g.listeners
+	if current {
+		close(g.checked)
+	}
+	g.mu.Unlock()
+	if current {
+		for _, notify := range listeners {
+			notify()
+		}
+	}
+	return current
+}
+
+func (g *Guard) serviceUID(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	query := request.Query{Resource: request.Core("services"), Form: request.Metadata, Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
+	get := fetch.ForObject(g.options.Own(), query, wire.Protobuf)
+	// The API server's own cache answers even while etcd does not.
+	get.Query.Set("resourceVersion", "0")
+	object, err := g.options.Client.Object(ctx, get)
+	if err != nil {
+		return "", err
+	}
+	meta, err := object.Item.ObjectMeta()
+	if err != nil {
+		return "", err
+	}
+	return string(meta.UID), nil
+}
+
+func (g *Guard) adopt(seen fingerprint) {
+	if g.known.isOther(seen) {
+		g.options.Log.Warn("upstream is another cluster than the one that the cache was made from; erasing the cache")
+		g.options.Reset()
+	} else if seen.ServiceUID == "" {
+		seen.ServiceUID = g.known.ServiceUID
+	}
+	if seen.ServiceUID != g.known.ServiceUID || !slices.Equal(seen.Authorities, g.known.Authorities) {
+		g.table.Put(rowKey, seen)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.known, g.foreign = seen, false
+}

@@ -1,0 +1,38 @@
+// Package command holds the subcommands, one to a file.
+package command
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+// New returns the holdfast command.
+func New() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "holdfast",
+		Short:         "A caching proxy that keeps a Kubernetes node working while its API server is away",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(newServe(), newKubeconfig(), newVersion())
+	return root
+}
+
+// Printable makes text safe for one line of a terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsGraphic(r):
+			return '?'
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,187 @@
+// Package daemon wires Holdfast's parts together and runs them.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cluster"
+	"github.com/holdfast-edge/holdfast/pkg/internal/config"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/version"
+)
+
+// daemon is one run, from opening the store to closing it.
+type daemon struct {
+	controller.Environment
+	authority *pki.Authority
+	metrics   *metrics.Metrics
+	manager   *controller.Manager
+}
+
+var errStoreIsBack = errors.New("the cache can be used again")
+
+// Run serves until ctx ends. It never waits for the network.
+func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
+	controllers, err := controller.Select(registry, c.Controllers)
+	if err != nil {
+		return c.Blame("controllers", "controllers", err)
+	}
+	l, err := readLink(c)
+	if err != nil {
+		return err
+	}
+	lock, err := lockStateDir(c.StateDir, log)
+	if err != nil {
+		return c.Blame("state-dir", "stateDir", err)
+	}
+	defer lock.Close()
+	keyring, err := identity.NewKeyring(l.files, log)
+	if err != nil {
+		return err
+	}
+	authority, err := pki.Open(c.StateDir)
+	if err != nil {
+		return err
+	}
+	for {
+		d := wire(c, l, keyring, log)
+		d.authority, d.manager = authority, controller.NewManager(d.Environment, controllers)
+		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
+			return err
+		}
+		log.Info("the cache can be used again; starting over with it")
+	}
+}
+
+func storeOptions(c *config.Config, log *slog.Logger) store.Options {
+	return store.Options{
+		Path:      filepath.Join(c.StateDir, "cache.db"),
+		KeyFile:   cmp.Or(c.EncryptionKeyFile, filepath.Join(pki.Dir(c.StateDir), "cache.key")),
+		CreateKey: c.EncryptionKeyFile == "",
+		MaxSize:   c.MaxCacheSize.Value(),
+		Log:       log,
+	}
+}
+
+func wire(c *config.Config, l link, keyring *identity.Keyring, log *slog.Logger) *daemon {
+	d := &daemon{metrics: metrics.New()}
+	d.Config, d.Log, d.NodeName = c, log, nodeName(c, keyring)
+	d.Store = store.Open(storeOptions(c, log))
+	if stats := d.Store.Stats(); !stats.Available {
+		log.Error("relaying without a cache, so nothing will be served offline", "reason", stats.Problem)
+	}
+	d.Pool = upstream.NewPool(upstream.Options{
+		Servers: l.servers, RoundRobin: c.LBMode == "rr", NodeName: d.NodeName(),
+		TLS: keyring.TLS, Proxy: l.proxyFor, Own: keyring.Own, UserAgent: version.UserAgent(), Log: log,
+	})
+	d.Client = fetch.Client{Pool: d.Pool, UserAgent: version.UserAgent()}
+	d.Identities = identity.Registry{Keyring: keyring, Tokens: identity.NewTokens(d.Store, d.Client, d.Pool.LastContact)}
+	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), c.Policy, log)
+	d.Replayer = replay.New(d.Store)
+	d.Guard = cluster.NewGuard(cluster.Options{Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log})
+
+	d.Cache.SetOnline(true)
+	d.Pool.OnReconnect(d.Guard.Reconnected)
+	d.Pool.Subscribe(func(change upstream.Change) {
+		d.Cache.SetOnline(change.Online)
+		d.Identities.ForgetExpired()
+	})
+	d.metrics.Observe(d.observe)
+	return d
+}
+
+// reset erases all that came from the cluster.
+func (d *daemon) reset() {
+	d.Cache.Reset()
+	d.Replayer.Forget(func(string) bool { return true })
+	d.Identities.Forget(func(identity.Identity, string) bool { return true })
+}
+
+// run stops the parts in the reverse of the order that they depend on each other in.
+func (d *daemon) run(ctx context.Context) error {
+	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
+	var writer sync.WaitGroup
+	writer.Go(func() { d.Store.Run(writing) })
+
+	ctx, stop := context.WithCancelCause(ctx)
+	var background sync.WaitGroup
+	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run} {
+		background.Go(func() { run(ctx) })
+	}
+	background.Go(func() { stop(d.supervise(ctx)) })
+
+	err := d.serve(ctx)
+	stop(err)
+	d.manager.Wait()
+	background.Wait()
+	d.Pool.Close()
+	d.Identities.ForgetExpired()
+	stopWriting()
+	writer.Wait()
+	if cause := context.Cause(ctx); err == nil && (errors.Is(cause, errStoreIsBack) || errors.Is(cause, errController)) {
+		err = cause
+	}
+	return errors.Join(err, d.Store.Close())
+}
+
+var errController = errors.New("cannot set up")
+
+const superviseEvery = 15 * time.Second
+
+// supervise returns why the run must end.
+func (d *daemon) supervise(ctx context.Context) error {
+	ticker := time.NewTicker(superviseEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-d.manager.Fatal():
+			return fmt.Errorf("%w %w", errController, err)
+		case <-ticker.C:
+		}
+		d.Identities.ForgetExpired()
+		if !d.Store.Stats().Available {
+			retry := store.Open(storeOptions(d.Config, d.Log))
+			if usable := retry.Stats().Available; retry.Close() == nil && usable {
+				return errStoreIsBack
+			}
+		}
+	}
+}
+
+func (d *daemon) status() status.Status {
+	s := status.Status{Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(), Certificates: d.Identities.Certificates()}
+	if d.Guard.Foreign() && s.Cache.Problem == "" {
+		s.Cache.Problem = "the cache was made under another CA, and is not served until upstream shows that it is the same cluster"
+	}
+	d.Pool.Describe(&s)
+	return s
+}
+
+func (d *daemon) observe() metrics.State {
+	state := metrics.State{Status: d.status()}
+	state.Sent, state.Received = d.Pool.Traffic()
+	for _, entry := range d.Cache.Entries() {
+		if entry.Stored && !entry.Single && entry.Idle < 10*time.Minute {
+			state.OldestView = max(state.OldestView, time.Since(entry.Confirmed))
+		}
+	}
+	return state
+}

@@ -1,0 +1,90 @@
+// Package metrics defines every metric. Their names are a released surface, and their labels are bounded.
+package metrics
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// Source is who gave an answer.
+type Source string
+
+// The sources.
+const (
+	FromUpstream Source = "upstream"
+	FromCache    Source = "cache"
+	// FromHoldfast is a refusal, or another answer that Holdfast made up.
+	FromHoldfast Source = "holdfast"
+)
+
+// maxSeries bounds the pairs of client and resource, which callers choose. Later ones count as "other".
+const maxSeries = 256
+
+// Metrics holds the registry.
+type Metrics struct {
+	registry *prometheus.Registry
+	requests *prometheus.CounterVec
+	latency  *prometheus.HistogramVec
+	relayed  *prometheus.CounterVec
+
+	mu     sync.Mutex
+	series map[[2]string]Traffic
+}
+
+// Traffic counts the body bytes of one client and resource.
+type Traffic struct{ Sent, Received prometheus.Counter }
+
+// New registers the metrics that the proxy moves.
+func New() *Metrics {
+	m := &Metrics{
+		registry: prometheus.NewRegistry(),
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "holdfast_requests_total", Help: "Requests answered, by who gave the answer.",
+		}, []string{"source", "verb", "code"}),
+		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "holdfast_request_duration_seconds", Help: "Time from a request to its response headers.",
+			Buckets: []float64{.001, .005, .025, .1, .25, .5, 1, 2.5, 5, 15},
+		}, []string{"source"}),
+		relayed: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "holdfast_relayed_bytes_total", Help: "Body bytes that crossed the link for clients.",
+		}, []string{"client", "resource", "direction"}),
+		series: map[[2]string]Traffic{},
+	}
+	m.registry.MustRegister(m.requests, m.latency, m.relayed,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true})
+}
+
+// Answered counts a request whose response has begun.
+func (m *Metrics) Answered(source Source, verb string, code int, after time.Duration) {
+	m.requests.WithLabelValues(string(source), verb, strconv.Itoa(code)).Inc()
+	m.latency.WithLabelValues(string(source)).Observe(after.Seconds())
+}
+
+// Traffic returns the counters of a client and a resource.
+func (m *Metrics) Traffic(client, resource string) Traffic {
+	key := [2]string{client, resource}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	traffic, ok := m.series[key]
+	if !ok && len(m.series) >= maxSeries {
+		key = [2]string{"other", "other"}
+		traffic, ok = m.series[key]
+	}
+	if !ok {
+		traffic = Traffic{m.relayed.WithLabelValues(key[0], key[1], "sent"), m.relayed.WithLabelValues(key[0], key[1], "received")}
+		m.series[key] = traffic
+	}
+	return traffic
+}

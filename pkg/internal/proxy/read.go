@@ -1,0 +1,135 @@
+package proxy
+
+import (
+	"errors"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+)
+
+var csiNodes = request.Resource{Group: "storage.k8s.io", Version: "v1", Plural: "csinodes"}
+
+func (p *Proxy) serveGet(x *exchange) {
+	info := x.info
+	var notBefore wire.RV
+	if info.Consistent() {
+		notBefore = p.Cache.HighWater(info.Query.Resource)
+	}
+	record := func(client cache.Client, resp *http.Response) error {
+		if resp.StatusCode == http.StatusForbidden {
+			p.Cache.Forbid(client, info.Query, request.Get)
+			return nil
+		}
+		return withObject(resp, func(object wire.Object) {
+			if resp.StatusCode == http.StatusOK || info.Query.IsAbsentBy(object) {
+				p.Cache.Allow(client.Identity, info.Query)
+			}
+			if resp.StatusCode == http.StatusOK {
+				x.recordObject(client, object)
+			} else if info.Query.IsAbsentBy(object) {
+				p.Cache.RecordAbsence(client, info.Query, notBefore)
+			}
+		})
+	}
+	if x.relay(upstream.Read, record) {
+		return
+	}
+	x.fromCache(cache.Read{Query: info.Query, NotOlderThan: info.RV, Get: true}, func(answer *cache.Answer, begin render.Begin) error {
+		found, err := render.Get(info, answer, begin)
+		if found || err != nil {
+			return err
+		}
+		if info.Query.Resource == csiNodes {
+			// kubelet would try to create it, fail, and exit.
+			return cache.UnknownError("an absent CSINode cannot be created offline")
+		}
+		x.markCached(answer.Confirmed)
+		resource := schema.GroupResource{Group: info.Query.Resource.Group, Resource: info.Query.Resource.Plural}
+		x.writeStatusFrom(metrics.FromCache, apierrors.NewNotFound(resource, info.Query.Name).ErrStatus)
+		return nil
+	})
+}
+
+func (x *exchange) recordObject(client cache.Client, object wire.Object) {
+	if form, ok := x.info.FormOf(object.Type); ok {
+		// An answer that cannot be parsed leaves the cache as it was.
+		_ = x.proxy.Cache.RecordObject(client, x.info.Query.Resource, form, object)
+	}
+}
+
+func (p *Proxy) serveList(x *exchange) {
+	info := x.info
+	token, own := render.ParseToken(info.Continue)
+	if render.IsToken(info.Continue) {
+		// A list that began in the cache ends there, since upstream cannot read its token.
+		x.offline = &upstream.OfflineError{Reason: "it was when this list began"}
+		if p.Pool.IsOnline() {
+			own = false
+		}
+	} else if x.relay(upstream.Read, x.recordList) {
+		return
+	}
+	read := cache.Read{Query: info.Query, NotOlderThan: info.RV, Exact: info.Exact}
+	if info.Continue != "" && info.Invalid == nil {
+		if !own {
+			x.writeStatus(expired("the continue token is from before the link changed; list again from the start"))
+			return
+		}
+		read.NotOlderThan, read.Exact = token.RV, true
+	}
+	x.fromCache(read, func(answer *cache.Answer, begin render.Begin) error {
+		return render.List(info, answer, token.After, begin)
+	})
+}
+
+// fromCache answers a read offline, and reports whether it could.
+func (x *exchange) fromCache(read cache.Read, respond func(*cache.Answer, render.Begin) error) bool {
+	client, ok := x.offlineClient()
+	if !ok {
+		return false
+	}
+	x.proxy.Cache.Settle(x.r.Context())
+	err := x.readCache(client, read, respond)
+	switch {
+	case err == nil:
+	case errors.Is(err, cache.ErrVersion) && x.info.Continue != "":
+		x.writeStatus(expired("the cache has moved on since this list began; list again from the start"))
+	default:
+		x.unavailable(err.Error())
+	}
+	return err == nil
+}
+
+// readCache returns an error only if nothing has been sent.
+func (x *exchange) readCache(client cache.Client, read cache.Read, respond func(*cache.Answer, render.Begin) error) error {
+	body := &cachedBody{x: x}
+	err := x.proxy.Cache.Read(client, read, func(answer *cache.Answer) error {
+		body.confirmed = answer.Confirmed
+		return respond(answer, body.begin)
+	})
+	if err != nil && body.begun {
+		// A clean end would make a short list look whole.
+		panic(http.ErrAbortHandler)
+	}
+	body.end()
+	return err
+}
+
+// recordRefusal deals with a 403 or a 404 to a list or a watch, and reports whether the answer was any failure.
+func (x *exchange) recordRefusal(client cache.Client, resp *http.Response) bool {
+	switch resp.StatusCode {
+	case http.StatusForbidden:
+		x.proxy.Cache.Forbid(client, x.info.Query, request.List)
+	case http.StatusNotFound:
+		x.proxy.Cache.ResourceGone(x.info.Query)
+	}
+	return resp.StatusCode != http.StatusOK
+}

@@ -1,0 +1,32 @@
+// Package toggle reads lists such as "*,-name", as kube-controller-manager reads --controllers.
+package toggle
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Select returns which of the known names are on. The first mention of a name decides, and * covers the rest.
+func Select(terms, known []string) (map[string]bool, error) {
+	on := map[string]bool{}
+	all := false
+	for _, term := range terms {
+		name, off := strings.CutPrefix(strings.TrimSpace(term), "-")
+		_, decided := on[name]
+		switch {
+		case name == "*" && !off:
+			all = true
+		case !slices.Contains(known, name):
+			return nil, fmt.Errorf("%q is not known; use *, or one of %q with or without a leading -", term, known)
+		case !decided:
+			on[name] = !off
+		}
+	}
+	for _, name := range known {
+		if _, decided := on[name]; !decided {
+			on[name] = all
+		}
+	}
+	return on, nil
+}
