@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cluster"
 	"github.com/holdfast-edge/holdfast/pkg/internal/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
@@ -62,6 +65,7 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 	for {
 		d := wire(c, l, keyring, log)
 		d.authority, d.manager = authority, controller.NewManager(d.Environment, controllers)
+		policy.Restore(d.Environment, slices.ContainsFunc(controllers, func(r controller.Registration) bool { return r.Name == policy.Name }))
 		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
 			return err
 		}
@@ -111,6 +115,9 @@ func (d *daemon) reset() {
 	d.Cache.Reset()
 	d.Replayer.Forget(func(string) bool { return true })
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
+	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {
+		events.Discard()
+	}
 }
 
 // run stops the parts in the reverse of the order that they depend on each other in.

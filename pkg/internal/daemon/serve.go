@@ -15,6 +15,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 )
@@ -58,6 +59,7 @@ func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
 		Metrics: d.metrics, Log: d.Log, Stopping: ctx,
 	}
 	options.Prefetcher, _ = d.manager.Running(repair.Name).(proxy.Prefetcher)
+	options.Outbox, _ = d.manager.Running(outbox.Name).(proxy.Outbox)
 	server := d.newServer(proxy.New(options))
 	server.TLSConfig = &tls.Config{
 		MinVersion:   tls.VersionTLS12,

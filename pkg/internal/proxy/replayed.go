@@ -45,7 +45,7 @@ func (p *Proxy) serveTokenRequest(x *exchange) {
 func (p *Proxy) serveReview(x *exchange) {
 	body, _ := x.peekBody()
 	question, parsed := replay.ParseReview(x.info, x.r.Header.Get("Content-Type"), body)
-	parsed = parsed && p.Cache.Policy().Stores(x.info.Query.Resource.String())
+	parsed = parsed && replay.StoresReviews(p.Cache.Policy().Stores)
 	reviews := p.Replayer.Reviews
 	var record recorder
 	if parsed {

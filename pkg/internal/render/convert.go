@@ -47,6 +47,16 @@ func Convert(object wire.Object, to wire.Encoding) (wire.Item, error) {
 	return builtin.Encode(message, to)
 }
 
+// DecodesWhole reports whether Holdfast's type for a built-in object has all its fields.
+func DecodesWhole(object wire.Object) bool {
+	other := wire.JSON
+	if object.Item.Encoding == wire.JSON {
+		other = wire.Protobuf
+	}
+	_, err := Convert(object, other)
+	return err == nil
+}
+
 // survives reports whether every field of a protobuf message is still in its
 // re-encoding. That may have more, since newer types write their empty fields.
 func survives(original, again []byte) bool {

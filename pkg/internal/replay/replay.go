@@ -34,14 +34,10 @@ func (r *Replayer) Forget(pick func(identity string) bool) {
 	r.Documents.forget(func(l label[documentInfo]) bool { return pick(l.Identity) })
 }
 
-// Identities returns those that have an answer stored.
-func (r *Replayer) Identities() map[string]bool {
-	seen := map[string]bool{}
-	r.Forget(func(identity string) bool {
-		seen[identity] = true
-		return false
-	})
-	return seen
+// Obey removes the answers of the resources that may not be stored.
+func (r *Replayer) Obey(stores func(resource string) bool) {
+	r.Tokens.forget(func(label[TokenInfo]) bool { return !stores(TokenResource) })
+	r.Reviews.forget(func(label[struct{}]) bool { return !StoresReviews(stores) })
 }
 
 // Owner is whose an answer is.

@@ -28,6 +28,11 @@ func IsReview(info *request.Info) bool {
 	return info.Verb == request.Create && (resource == tokenReviews || resource == accessReviews) && info.Query.Namespace+info.Query.Name == ""
 }
 
+// StoresReviews reports whether reviews may be stored. One kind is of no use without the other.
+func StoresReviews(stores func(resource string) bool) bool {
+	return stores(tokenReviews.String()) && stores(accessReviews.String())
+}
+
 // ReviewQuestion is a review, in canonical form.
 type ReviewQuestion struct {
 	// Token is the one that a TokenReview asks about. Only the question's hash is stored.
@@ -50,22 +55,13 @@ func ParseReview(info *request.Info, contentType string, body []byte) (ReviewQue
 	if info.Query.Resource == accessReviews {
 		var review authorizationv1.SubjectAccessReview
 		object.Type.Kind = "SubjectAccessReview"
-		ok = builtin.Decode(object.Item, &review) == nil && decodesWhole(object)
+		ok = builtin.Decode(object.Item, &review) == nil && render.DecodesWhole(object)
 		return ReviewQuestion{Access: &review.Spec}, ok
 	}
 	var review authenticationv1.TokenReview
 	object.Type.Kind = "TokenReview"
-	ok = builtin.Decode(object.Item, &review) == nil && review.Spec.Token != "" && decodesWhole(object)
+	ok = builtin.Decode(object.Item, &review) == nil && review.Spec.Token != "" && render.DecodesWhole(object)
 	return ReviewQuestion{Token: review.Spec.Token, Audiences: review.Spec.Audiences}, ok
-}
-
-func decodesWhole(object wire.Object) bool {
-	other := wire.JSON
-	if object.Item.Encoding == wire.JSON {
-		other = wire.Protobuf
-	}
-	_, err := render.Convert(object, other)
-	return err == nil
 }
 
 // storedReview is an answer with the reviewed token, which it echoes, cut out.

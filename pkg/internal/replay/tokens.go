@@ -87,8 +87,8 @@ func (t Tokens) Replay(id string, question TokenQuestion) (wire.Object, time.Tim
 func (t Tokens) Refused(id string, question TokenQuestion) { t.remove(keyOf(id, question)) }
 
 // Erase removes the tokens that pick chooses, and returns how many.
-func (t Tokens) Erase(pick func(identity string, info TokenInfo, recorded time.Time) bool) int {
-	return t.forget(func(l label[TokenInfo]) bool { return pick(l.Identity, l.Info, l.Recorded) })
+func (t Tokens) Erase(pick func(identity string, info TokenInfo) bool) int {
+	return t.forget(func(l label[TokenInfo]) bool { return pick(l.Identity, l.Info) })
 }
 
 // Of describes an identity's tokens.

@@ -190,13 +190,14 @@ func (q Query) WithSelectors(labelSelector, fieldSelector string) (Query, error)
 	}
 	terms = sortedSet(terms)
 	q.Fields = strings.Join(terms, ",")
-	if name, ok := selector.RequiresExactMatch(NameField); ok && len(terms) == 1 && q.Labels == "" && isName(name) {
+	if name, ok := selector.RequiresExactMatch(NameField); ok && len(terms) == 1 && q.Labels == "" && IsName(name) {
 		q.Name, q.Fields = name, ""
 	}
 	return q, nil
 }
 
-func isName(s string) bool { return s != "" && s != "." && s != ".." && !strings.ContainsAny(s, "/%") }
+// IsName reports whether the text can be a name, and so one segment of a path.
+func IsName(s string) bool { return s != "" && s != "." && s != ".." && !strings.ContainsAny(s, "/%") }
 
 func canonicalLabels(selector string) (string, error) {
 	if selector == "" {

@@ -69,7 +69,7 @@ func Parse(r *http.Request) *Info {
 	}
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
 	for _, part := range parts {
-		if !isName(part) {
+		if !IsName(part) {
 			return info
 		}
 	}
