@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/yaml"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/render"
@@ -36,7 +37,16 @@ func expired(why string) metav1.Status {
 func (x *exchange) writeStatus(status metav1.Status) { x.writeStatusFrom(metrics.FromHoldfast, status) }
 
 func (x *exchange) writeStatusFrom(source metrics.Source, status metav1.Status) {
-	x.writeObject(source, int(status.Code), wire.StatusObject(x.info.Encoding(), status))
+	format := x.info.StatusFormat()
+	object := wire.StatusObject(format.Encoding, status)
+	if !format.YAML {
+		x.writeObject(source, int(status.Code), object)
+		return
+	}
+	body, _ := yaml.JSONToYAML(object.Append(nil)) // The JSON is Holdfast's own.
+	x.w.Header().Set("Content-Type", format.MediaType())
+	x.writeHeader(source, int(status.Code))
+	_, _ = x.w.Write(body)
 }
 
 func (x *exchange) writeObject(source metrics.Source, code int, object wire.Object) {

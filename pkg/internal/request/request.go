@@ -154,7 +154,18 @@ func (info *Info) FormOf(t wire.Type) (Form, bool) {
 	return "", false
 }
 
-// Encoding returns the encoding in which the client is told of errors.
+// StatusFormat returns the format in which the client is told of errors. The
+// API server passes over the clauses that ask for a Table or for metadata.
+func (info *Info) StatusFormat() Format {
+	for _, format := range info.Formats {
+		if format.Form == Whole {
+			return format
+		}
+	}
+	return Format{Encoding: wire.JSON, Form: Whole}
+}
+
+// Encoding returns the encoding that the client likes best.
 func (info *Info) Encoding() wire.Encoding {
 	if len(info.Formats) == 0 {
 		return wire.JSON
