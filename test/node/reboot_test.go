@@ -144,8 +144,8 @@ func (o *outage) stayOffline(t *testing.T) {
 	rig.Must(t, o.doomed.hasRules(t.Context()))
 	o.requireScratch(t)
 	// kubelet exits only after minutes of this retry, but logs its first round at once.
-	if strings.Contains(o.logSinceBoot(rig.Kubelet), "Failed to initialize CSINode") {
-		t.Fatal("kubelet is retrying its CSINode, and will exit when it runs out of attempts")
+	if retry := regexp.MustCompile(`Failed to (publish|initialize) CSINode.*`).FindString(o.logSinceBoot(rig.Kubelet)); retry != "" {
+		t.Fatalf("kubelet will exit when it runs out of attempts: %s", retry)
 	}
 	requireNoExits(t, o.node)
 }
