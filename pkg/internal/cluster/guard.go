@@ -148,6 +148,12 @@ func (g *Guard) Run(ctx context.Context) {
 
 // check reports whether the latest reconnect is dealt with.
 func (g *Guard) check(ctx context.Context) bool {
+	// The pool tells of a reconnect just before it lets requests through again.
+	select {
+	case <-g.options.Client.Pool.Online():
+	case <-ctx.Done():
+		return true
+	}
 	g.mu.Lock()
 	reconnects := g.reconnects
 	g.mu.Unlock()
