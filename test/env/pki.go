@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 )
 
-const certificateLifetime = 48 * time.Hour
+const certificateLifetime = 365 * 24 * time.Hour
 
 // Credential is what a caller presents. The zero value is anonymous.
 type Credential struct {

@@ -113,7 +113,7 @@ func TestOfflineAnswersEqualTheAPIServers(t *testing.T) {
 			covered bool
 		}{{f.operator, true}, {narrow, q.inSlice}} {
 			pages := caller.client.accepting(q.accept).pages(q.path)
-			// Where upstream itself rejects the question, as it does some selectors in older releases, no view covers it.
+			// Where upstream itself rejects the question, as it does protobuf for a custom resource, no view covers it.
 			answerable := want.Code == http.StatusOK || want.Code == http.StatusNotFound
 			if pages[0].code == http.StatusServiceUnavailable && (!caller.covered || !answerable) {
 				refused++

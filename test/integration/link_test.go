@@ -3,6 +3,7 @@ package integration
 import (
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -115,6 +116,18 @@ func TestWhatMeansOffline(t *testing.T) {
 		f.awaitOnline()
 		f.operator.warm(f.configMaps())
 	})
+}
+
+func TestRecordingResumesAfterEveryFlap(t *testing.T) {
+	t.Parallel()
+	f := startWarm(t)
+	for flap := range 20 {
+		f.put("a", strconv.Itoa(flap))
+		f.operator.warm(f.configMaps())
+		f.cut()
+		f.wantCurrent(f.operator, f.configMaps())
+		f.reconnect()
+	}
 }
 
 // Not parallel: it starts a cluster.

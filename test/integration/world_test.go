@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -80,7 +81,11 @@ func (f *fixture) populate(d dice) []worldResource {
 	for _, namespace := range worldNamespaces {
 		f.addNamespace(namespace)
 	}
-	for _, r := range resources {
+	for index, r := range resources {
+		// Which fields can be selected on depends on the release: those of Services came in 1.31.
+		resources[index].fields = slices.DeleteFunc(r.fields, func(term string) bool {
+			return f.direct.get(query(r.path(""), "fieldSelector", term)).code == http.StatusBadRequest
+		})
 		for i, namespace := range worldNamespaces {
 			for _, name := range worldNames {
 				if d.oneIn(5) || r.clusterScoped && i > 0 {
