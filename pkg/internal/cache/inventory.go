@@ -2,10 +2,12 @@ package cache
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/status"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
@@ -25,9 +27,9 @@ type Entry struct {
 	Encoding    wire.Encoding
 	Confirmed   time.Time
 	// Idle is the time online since it was last used, and zero while it is watched.
-	Idle                         time.Duration
-	Single, Listed, Watched      bool
-	Stale, Undescribed, Withheld bool
+	Idle                                   time.Duration
+	Single, Listed, Watched                bool
+	Stale, Undescribed, Withheld, Oversize bool
 }
 
 func (c *Cache) entry(v *view) Entry {
@@ -39,6 +41,7 @@ func (c *Cache) entry(v *view) Entry {
 		Listed:      v.use.Listed,
 		Watched:     len(v.watches) > 0,
 		Stale:       v.stale,
+		Oversize:    v.oversize,
 		Undescribed: c.undescribed(v),
 		Withheld:    v.use.Withheld != "",
 	}
@@ -71,6 +74,52 @@ func (c *Cache) Entries() []Entry {
 		entries = append(entries, c.entry(v))
 	}
 	return entries
+}
+
+// Listers returns a client for each identity that has a list of the resource.
+func (c *Cache) Listers(resource request.Resource) []Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var clients []Client
+	for f, views := range c.lists {
+		if f.resource == resource {
+			clients = append(clients, c.entry(views[0]).Client)
+		}
+	}
+	return clients
+}
+
+// IsCurrent waits for the view to take in what has been recorded so far, and
+// reports whether it then lacks nothing but bookmarks. It forces no write.
+func (c *Cache) IsCurrent(ctx context.Context, key Key) bool {
+	done := make(chan bool, 2)
+	c.store.Submit(store.Change{
+		Apply: func(tx *store.Tx) error {
+			if c.hasUnwrittenItems(key) {
+				tx.Urgent()
+				tx.Finally(func(committed bool) { done <- committed })
+			} else {
+				done <- true
+			}
+			return nil
+		},
+		Lost: func() { done <- false },
+	})
+	select {
+	case ok := <-done:
+		entry, _ := c.Entry(key)
+		return ok && entry.Stored && !entry.Stale && !entry.Oversize
+	case <-time.After(time.Second):
+	case <-ctx.Done():
+	}
+	return false
+}
+
+func (c *Cache) hasUnwrittenItems(key Key) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v := c.views[key]
+	return v != nil && v.current() != nil && (v.stored == nil || v.current().Items != v.stored.Items)
 }
 
 // Scan visits one view's items, whoever may read them, and returns its version.

@@ -20,9 +20,14 @@ func New() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServe(), newKubeconfig(), newVersion())
+	root.AddCommand(newServe(), newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
 	return root
 }
+
+// ExitCode is the error of a command that has said all that it has to.
+type ExitCode int
+
+func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Printable makes text safe for one line of a terminal.
 func Printable(text string) string {

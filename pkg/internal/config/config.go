@@ -19,9 +19,10 @@ const (
 
 // Defaults that other commands share.
 const (
-	DefaultStateDir    = "/var/lib/holdfast"
-	DefaultListen      = "127.0.0.1:10268"
-	DefaultAdminListen = "127.0.0.1:10267"
+	DefaultStateDir         = "/var/lib/holdfast"
+	DefaultListen           = "127.0.0.1:10268"
+	DefaultAdminListen      = "127.0.0.1:10267"
+	DefaultPodAccessAddress = "169.254.68.1:10268"
 )
 
 // Config is the whole configuration. Its JSON keys are those of the file.
@@ -47,6 +48,11 @@ type Config struct {
 	EraseUnusedAfter  metav1.Duration        `json:"eraseUnusedAfter"`
 	Controllers       []string               `json:"controllers"`
 
+	Rewrites         []string `json:"rewrites"`
+	PodAccess        bool     `json:"podAccess"`
+	PodAccessAddress string   `json:"podAccessAddress"`
+	CheckIgnore      []string `json:"checkIgnore"`
+
 	LogLevel  string `json:"logLevel"`
 	LogFormat string `json:"logFormat"`
 
@@ -67,6 +73,8 @@ func Default() *Config {
 		VerifyInterval:   metav1.Duration{Duration: 12 * time.Hour},
 		EraseUnusedAfter: metav1.Duration{Duration: 7 * 24 * time.Hour},
 		Controllers:      []string{"*"},
+		Rewrites:         []string{"*"},
+		PodAccessAddress: DefaultPodAccessAddress,
 		LogLevel:         "info",
 		LogFormat:        "text",
 	}
@@ -90,6 +98,10 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.VerifyInterval.Duration, "verify-interval", c.VerifyInterval.Duration, "how often each view in use is compared with upstream")
 	flags.DurationVar(&c.EraseUnusedAfter.Duration, "erase-unused-after", c.EraseUnusedAfter.Duration, "the time online after which an unused view or identity is erased")
 	flags.StringSliceVar(&c.Controllers, "controllers", c.Controllers, "the controllers to run: * for all, NAME to add one, -NAME to leave one out")
+	flags.StringSliceVar(&c.Rewrites, "rewrites", c.Rewrites, "the rewrites to make: * for all, NAME to add one, -NAME to leave one out")
+	flags.BoolVar(&c.PodAccess, "pod-access", c.PodAccess, "lead the in-cluster settings of this node's new containers to Holdfast")
+	flags.StringVar(&c.PodAccessAddress, "pod-access-address", c.PodAccessAddress, "the link-local IPv4 address that --pod-access creates and listens on")
+	flags.StringSliceVar(&c.CheckIgnore, "check-ignore", c.CheckIgnore, "the codes of problems that holdfast check and its gauge leave out")
 	flags.StringVar(&c.LogLevel, "log-level", c.LogLevel, "debug, info, warn or error")
 	flags.StringVar(&c.LogFormat, "log-format", c.LogFormat, "text or json")
 }

@@ -12,8 +12,11 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/check"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kubeconfig"
 	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/toggle"
 )
 
 const minCacheSize = 1 << 20
@@ -46,6 +49,9 @@ func (c *Config) validate() error {
 			c.MaxCacheSize.String()+" is not between 1Mi and 1Ti; write a size such as 512Mi")),
 		c.Blame("verify-interval", "verifyInterval", checkDuration(c.VerifyInterval.Duration)),
 		c.Blame("erase-unused-after", "eraseUnusedAfter", checkDuration(c.EraseUnusedAfter.Duration)),
+		c.Blame("rewrites", "rewrites", checkRewrites(c.Rewrites)),
+		c.Blame("pod-access-address", "podAccessAddress", checkPodAddress(c.PodAccessAddress)),
+		c.Blame("check-ignore", "checkIgnore", checkCodes(c.CheckIgnore)),
 		c.Blame("log-level", "logLevel", oneOf(c.LogLevel, "debug", "info", "warn", "error")),
 		c.Blame("log-format", "logFormat", oneOf(c.LogFormat, "text", "json")),
 	)
@@ -116,4 +122,24 @@ func checkListen(address string) error {
 	local := host == "localhost" || pki.CanServe(net.ParseIP(host))
 	return cmp.Or(checkAddress(address),
 		failIf(!local, fmt.Sprintf("Holdfast's certificate cannot be valid for %q; use a loopback or link-local address", address)))
+}
+
+func checkRewrites(terms []string) error {
+	_, err := toggle.Select(terms, rewrite.Names)
+	return err
+}
+
+func checkPodAddress(address string) error {
+	parsed, err := netip.ParseAddrPort(address)
+	return failIf(err != nil || !parsed.Addr().Is4() || !parsed.Addr().IsLinkLocalUnicast() || parsed.Port() == 0,
+		fmt.Sprintf("%q is no link-local IPv4 address; write it as 169.254.X.Y:PORT", address))
+}
+
+func checkCodes(codes []string) error {
+	for _, code := range codes {
+		if err := oneOf(check.Code(code), check.Codes...); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -21,9 +22,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/overlay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/version"
@@ -33,7 +35,10 @@ import (
 type daemon struct {
 	controller.Environment
 	authority *pki.Authority
+	servers   []*url.URL
 	metrics   *metrics.Metrics
+	rewriter  *rewrite.Rewriter
+	overlay   *overlay.Overlay
 	manager   *controller.Manager
 }
 
@@ -63,8 +68,8 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 		return err
 	}
 	for {
-		d := wire(c, l, keyring, log)
-		d.authority, d.manager = authority, controller.NewManager(d.Environment, controllers)
+		d := wire(c, l, keyring, authority, log)
+		d.manager = controller.NewManager(d.Environment, controllers)
 		policy.Restore(d.Environment, slices.ContainsFunc(controllers, func(r controller.Registration) bool { return r.Name == policy.Name }))
 		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
 			return err
@@ -83,8 +88,8 @@ func storeOptions(c *config.Config, log *slog.Logger) store.Options {
 	}
 }
 
-func wire(c *config.Config, l link, keyring *identity.Keyring, log *slog.Logger) *daemon {
-	d := &daemon{metrics: metrics.New()}
+func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger) *daemon {
+	d := &daemon{authority: authority, servers: l.servers, metrics: metrics.New()}
 	d.Config, d.Log, d.NodeName = c, log, nodeName(c, keyring)
 	d.Store = store.Open(storeOptions(c, log))
 	if stats := d.Store.Stats(); !stats.Available {
@@ -100,10 +105,13 @@ func wire(c *config.Config, l link, keyring *identity.Keyring, log *slog.Logger)
 	d.Replayer = replay.New(d.Store)
 	d.Guard = cluster.NewGuard(cluster.Options{Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log})
 
+	d.wireRewrites()
+
 	d.Cache.SetOnline(true)
 	d.Pool.OnReconnect(d.Guard.Reconnected)
 	d.Pool.Subscribe(func(change upstream.Change) {
 		d.Cache.SetOnline(change.Online)
+		d.overlay.SetOnline(change.Online)
 		d.Identities.ForgetExpired()
 	})
 	d.metrics.Observe(d.observe)
@@ -128,7 +136,7 @@ func (d *daemon) run(ctx context.Context) error {
 
 	ctx, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
-	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run} {
+	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run, d.overlay.Run} {
 		background.Go(func() { run(ctx) })
 	}
 	background.Go(func() { stop(d.supervise(ctx)) })
@@ -164,6 +172,7 @@ func (d *daemon) supervise(ctx context.Context) error {
 		case <-ticker.C:
 		}
 		d.Identities.ForgetExpired()
+		d.rewriter.Sweep()
 		if !d.Store.Stats().Available {
 			retry := store.Open(storeOptions(d.Config, d.Log))
 			if usable := retry.Stats().Available; retry.Close() == nil && usable {
@@ -171,24 +180,4 @@ func (d *daemon) supervise(ctx context.Context) error {
 			}
 		}
 	}
-}
-
-func (d *daemon) status() status.Status {
-	s := status.Status{Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(), Certificates: d.Identities.Certificates()}
-	if d.Guard.Foreign() && s.Cache.Problem == "" {
-		s.Cache.Problem = "the cache was made under another CA, and is not served until upstream shows that it is the same cluster"
-	}
-	d.Pool.Describe(&s)
-	return s
-}
-
-func (d *daemon) observe() metrics.State {
-	state := metrics.State{Status: d.status()}
-	state.Sent, state.Received = d.Pool.Traffic()
-	for _, entry := range d.Cache.Entries() {
-		if entry.Stored && !entry.Single && entry.Idle < 10*time.Minute {
-			state.OldestView = max(state.OldestView, time.Since(entry.Confirmed))
-		}
-	}
-	return state
 }

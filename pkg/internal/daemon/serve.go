@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 )
 
@@ -50,12 +51,13 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 
 func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
 	host, _, _ := net.SplitHostPort(d.Config.Listen)
-	certificate, err := d.authority.Serving(net.ParseIP(host))
+	certificate, err := d.authority.Serving(net.ParseIP(host), d.podAddress().Addr().AsSlice())
 	if err != nil {
 		return nil, err
 	}
 	options := proxy.Options{
 		Pool: d.Pool, Identities: d.Identities, Cache: d.Cache, Replayer: d.Replayer, Guard: d.Guard,
+		Client: d.Client, Rewriter: d.rewriter, Overlay: d.overlay, NodeName: d.NodeName,
 		Metrics: d.metrics, Log: d.Log, Stopping: ctx,
 	}
 	options.Prefetcher, _ = d.manager.Running(repair.Name).(proxy.Prefetcher)
@@ -82,6 +84,20 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 		return nil, c.Blame("listen", "listen", err)
 	}
 	endpoints = append(endpoints, endpoint{listener, proxyServer})
+	if c.PodAccess {
+		if listener, err = podaccess.Listen(ctx, d.podAddress(), d.serverIPs(), d.Log); err != nil {
+			return endpoints, c.Blame("pod-access", "podAccess", err)
+		}
+		// A server of its own, since ServeTLS changes the one that it is called on.
+		pods := d.newServer(proxyServer.Handler)
+		pods.TLSConfig = proxyServer.TLSConfig.Clone()
+		endpoints = append(endpoints, endpoint{listener, pods})
+	}
+	if listener, err = admin.ListenOnSocket(ctx, c.StateDir); err == nil {
+		endpoints = append(endpoints, endpoint{listener, d.newServer(admin.NewSocketHandler(d.control()))})
+	} else {
+		d.Log.Warn("holdfast status, check and cache will not work", "error", err)
+	}
 	if listener, err = listen(ctx, c.AdminListen); err != nil {
 		return endpoints, c.Blame("admin-listen", "adminListen", err)
 	}

@@ -23,7 +23,8 @@ const (
 	// retiredFor lets a client go on with its old certificate for a while after a rotation.
 	retiredFor = 10 * time.Minute
 	pollEvery  = 2 * time.Second
-	warnWithin = 14 * 24 * time.Hour
+	// ExpiryWarning is how long before its expiry a certificate is warned of.
+	ExpiryWarning = 14 * 24 * time.Hour
 )
 
 // Keyring holds the key pairs of the kubeconfigs, and follows their rotation.
@@ -97,7 +98,7 @@ func (k *Keyring) Run(ctx context.Context) {
 
 func (k *Keyring) warnOfExpiry() {
 	for _, certificate := range k.Certificates() {
-		if time.Until(certificate.NotAfter) < warnWithin {
+		if time.Until(certificate.NotAfter) < ExpiryWarning {
 			k.log.Warn("a client certificate is near or past its expiry; kubelet does not start with an expired one",
 				"kubeconfig", certificate.Kubeconfig, "notAfter", certificate.NotAfter)
 		}

@@ -14,15 +14,12 @@ type State struct {
 	Sent, Received int64
 	// OldestView is the age of the least recently confirmed view that is being watched or read.
 	OldestView time.Duration
+	// CheckErrors and CheckWarnings count what holdfast check would print.
+	CheckErrors, CheckWarnings int
 }
 
 // Observe registers the metrics that are read from the state.
 func (m *Metrics) Observe(read func() State) { m.registry.MustRegister(stateCollector(read)) }
-
-// Gauge registers a gauge that is read at each scrape.
-func (m *Metrics) Gauge(name, help string, read func() float64) {
-	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read))
-}
 
 type stateCollector func() State
 
@@ -62,6 +59,10 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	counter("cache_failed_writes_total", "Writes that failed, or were dropped because the disk was too slow.", float64(s.Cache.FailedWrites))
 	counter("cache_damaged_total", "Values, views and files that failed verification.", float64(s.Cache.Damaged))
 	counter("cache_drift_total", "Watched views that were found to differ from upstream.", float64(s.Cache.Drifted))
+
+	const checkHelp = "Problems that holdfast check finds. With an error, the node could not reboot offline."
+	gauge("check_problems", checkHelp, float64(state.CheckErrors), "severity", "error")
+	gauge("check_problems", checkHelp, float64(state.CheckWarnings), "severity", "warning")
 
 	for _, conflict := range s.Conflicts {
 		counter("list_conflicts_total", "Lists that were relayed but not stored, because of a conflict.",

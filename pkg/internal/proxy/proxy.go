@@ -13,10 +13,13 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cluster"
+	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/overlay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
@@ -40,6 +43,10 @@ type Options struct {
 	Cache      *cache.Cache
 	Replayer   *replay.Replayer
 	Guard      *cluster.Guard
+	Client     fetch.Client
+	Rewriter   *rewrite.Rewriter
+	Overlay    *overlay.Overlay
+	NodeName   func() string
 	Metrics    *metrics.Metrics
 	Log        *slog.Logger
 	// Outbox and Prefetcher are nil when their controllers are off.

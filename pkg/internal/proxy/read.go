@@ -91,10 +91,10 @@ func (p *Proxy) serveList(x *exchange) {
 }
 
 // fromCache answers a read offline, and reports whether it could.
-func (x *exchange) fromCache(read cache.Read, respond func(*cache.Answer, render.Begin) error) bool {
+func (x *exchange) fromCache(read cache.Read, respond func(*cache.Answer, render.Begin) error) (cache.Client, bool) {
 	client, ok := x.offlineClient()
 	if !ok {
-		return false
+		return client, false
 	}
 	x.proxy.Cache.Settle(x.r.Context())
 	err := x.readCache(client, read, respond)
@@ -105,7 +105,7 @@ func (x *exchange) fromCache(read cache.Read, respond func(*cache.Answer, render
 	default:
 		x.unavailable(err.Error())
 	}
-	return err == nil
+	return client, err == nil
 }
 
 // readCache returns an error only if nothing has been sent.
@@ -113,6 +113,9 @@ func (x *exchange) readCache(client cache.Client, read cache.Read, respond func(
 	body := &cachedBody{x: x}
 	err := x.proxy.Cache.Read(client, read, func(answer *cache.Answer) error {
 		body.confirmed = answer.Confirmed
+		if lens := x.lens(client); lens != nil && lens.Active() {
+			answer.Scan = lens.Over(answer.Scan)
+		}
 		return respond(answer, body.begin)
 	})
 	if err != nil && body.begun {

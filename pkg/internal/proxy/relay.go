@@ -82,6 +82,9 @@ func (x *exchange) received(resp *http.Response) error {
 			if err := x.record(client, resp); err != nil {
 				return err
 			}
+			if err := x.rewriteResponse(client, resp); err != nil {
+				return err
+			}
 			if p.Prefetcher != nil && x.info.Verb.IsRead() && (x.caller.Credential.Certificate != nil || x.info.Product == "kubectl") {
 				p.Prefetcher.WantDiscovery(client)
 			}

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
@@ -35,32 +36,57 @@ func (p *Proxy) serveWatch(x *exchange) {
 
 // holdWatch sends what the client lacks, and then keeps the watch open until upstream is back.
 func (x *exchange) holdWatch() {
-	info := x.info
-	online := x.proxy.Pool.Online()
+	info, p := x.info, x.proxy
+	online, changed := p.Pool.Online(), p.Rewriter.Changed()
 	read := cache.Read{Query: info.Query}
 	if info.Streamed {
 		read.NotOlderThan = info.RV
 	}
-	passed := false
-	answered := x.fromCache(read, func(answer *cache.Answer, begin render.Begin) error {
+	var held heldWatch
+	client, answered := x.fromCache(read, func(answer *cache.Answer, begin render.Begin) error {
 		format, err := render.Watch(info, answer, begin)
-		if passed = !info.WantsInitialEvents() && info.RV != 0 && info.RV < answer.Since; passed && err == nil {
-			_, _ = x.w.Write(errorEvent(format.Encoding, "the cache has passed this resourceVersion and keeps no events; list again"))
-		}
+		held = heldWatch{encoding: format.Encoding, rv: answer.RV, passed: !info.WantsInitialEvents() && info.RV != 0 && info.RV < answer.Since}
 		return err
 	})
-	if !answered || passed || http.NewResponseController(x.w).Flush() != nil {
+	if !answered {
 		return
+	}
+	if held.passed {
+		_, _ = x.w.Write(errorEvent(held.encoding, "the cache has passed this resourceVersion and keeps no events; list again"))
+		return
+	}
+	var stream *rewrite.Stream
+	if lens := x.lens(client); lens != nil {
+		stream = lens.Stream(info.Options, held.encoding)
+		stream.Reached(held.rv)
+	} else {
+		changed = nil
 	}
 	var timeout <-chan time.Time
 	if info.Timeout > 0 {
 		timeout = time.After(info.Timeout)
 	}
-	select {
-	case <-online:
-	case <-timeout:
-	case <-x.r.Context().Done():
+	for correct := stream != nil && !info.WantsInitialEvents(); ; correct = true {
+		if correct && !x.correctHeld(client, stream, held.encoding) || http.NewResponseController(x.w).Flush() != nil {
+			return
+		}
+		select {
+		case <-changed:
+			changed = p.Rewriter.Changed()
+			continue
+		case <-online:
+		case <-timeout:
+		case <-x.r.Context().Done():
+		}
+		return
 	}
+}
+
+type heldWatch struct {
+	encoding wire.Encoding
+	rv       wire.RV
+	// passed is set if the view has changed since the version that the watch is from.
+	passed bool
 }
 
 func errorEvent(encoding wire.Encoding, why string) []byte {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
@@ -17,7 +18,7 @@ func (p *Proxy) serveWrite(x *exchange) {
 	info := x.info
 	w := write{exchange: x, notBefore: p.Cache.HighWater(info.Query.Resource)}
 	deletes := info.Verb == request.Delete || info.Verb == request.DeleteCollection
-	if deletes || info.Query.Resource.IsEvents() {
+	if deletes || info.Query.Resource.IsEvents() || w.isPodStatus() {
 		w.body, w.peeked = x.peekBody()
 	}
 	if deletes {
@@ -40,6 +41,10 @@ type write struct {
 	peeked    bool
 	// unclear is set for a DELETE that may or may not be a dry run.
 	unclear bool
+}
+
+func (w *write) isPodStatus() bool {
+	return w.info.Verb == request.Patch && w.info.Subresource == "status" && w.info.Query.Resource == request.Core("pods")
 }
 
 // readDeleteOptions looks for a dry run in the body, which is where client-go puts it.
@@ -94,6 +99,9 @@ func (w *write) recordResult(client cache.Client, object wire.Object) {
 		c.RecordAbsence(client, query, max(rv, w.notBefore))
 	default:
 		w.recordObject(client, object)
+		if w.isPodStatus() && form == request.Whole && w.isNode(client) {
+			w.proxy.Overlay.Accepted(object.Item)
+		}
 	}
 }
 
@@ -118,6 +126,10 @@ func (w *write) refuse() {
 		if info.Query.Resource == csiNodes && info.Query.Name != "" {
 			// kubelet exits when it cannot update a copy that it finds outdated, but waits when it gets none.
 			p.Cache.Withhold(client, info.Query, "an update of it failed, so the stored copy is not what its owner wants")
+		}
+		if w.isPodStatus() && w.peeked && w.isNode(client) && w.r.Header.Get("Content-Type") == string(types.StrategicMergePatchType) {
+			p.Cache.Settle(w.r.Context())
+			p.Overlay.Refused(client, info.Query, w.body)
 		}
 		if w.queueEvent(client) {
 			return

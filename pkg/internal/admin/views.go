@@ -1,0 +1,61 @@
+package admin
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+)
+
+// View is one line of `holdfast cache list`. Its JSON keys are a released surface.
+type View struct {
+	User            string    `json:"user"`
+	Client          string    `json:"client"`
+	Resource        string    `json:"resource"`
+	Version         string    `json:"version"`
+	Form            string    `json:"form"`
+	Namespace       string    `json:"namespace,omitempty"`
+	Name            string    `json:"name,omitempty"`
+	LabelSelector   string    `json:"labelSelector,omitempty"`
+	FieldSelector   string    `json:"fieldSelector,omitempty"`
+	Objects         int       `json:"objects"`
+	Bytes           int64     `json:"bytes"`
+	ResourceVersion string    `json:"resourceVersion,omitempty"`
+	Confirmed       time.Time `json:"confirmed,omitzero"`
+	// State is stored, watched, stale, oversize or withheld.
+	State string `json:"state"`
+}
+
+// Selection says in short which of the resource's objects the view holds.
+func (v View) Selection() string {
+	place := strings.TrimPrefix(v.Namespace+"/"+v.Name, "/")
+	if v.Name == "" {
+		place += "*"
+	}
+	return strings.Join(slices.DeleteFunc([]string{place, v.FieldSelector, v.LabelSelector}, func(s string) bool { return s == "" }), " ")
+}
+
+// Purged counts what `holdfast cache purge` erased.
+type Purged struct {
+	Views  int `json:"views"`
+	Tokens int `json:"tokens"`
+}
+
+// Filter picks views. An empty field matches all.
+type Filter struct{ User, Client, Resource, Namespace, Name string }
+
+// Matches takes a resource with or without its group.
+func (f Filter) Matches(v View) bool {
+	is := func(want, have string) bool { return want == "" || want == have }
+	plural, _, _ := strings.Cut(v.Resource, ".")
+	return is(f.User, v.User) && is(f.Client, v.Client) && (is(f.Resource, v.Resource) || f.Resource == plural) &&
+		is(f.Namespace, v.Namespace) && is(f.Name, v.Name)
+}
+
+func (f Filter) query() url.Values {
+	return url.Values{"user": {f.User}, "client": {f.Client}, "resource": {f.Resource}, "namespace": {f.Namespace}, "name": {f.Name}}
+}
+
+func filterFrom(q url.Values) Filter {
+	return Filter{q.Get("user"), q.Get("client"), q.Get("resource"), q.Get("namespace"), q.Get("name")}
+}

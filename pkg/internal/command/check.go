@@ -1,0 +1,54 @@
+package command
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
+	"github.com/holdfast-edge/holdfast/pkg/internal/check"
+)
+
+const (
+	exitErrors   ExitCode = 2
+	exitWarnings ExitCode = 3
+)
+
+func newCheck() *cobra.Command {
+	var r reporter
+	return r.addFlags(&cobra.Command{
+		Use:   "check",
+		Short: "Say whether this node could reboot offline right now",
+		Long: "Say whether this node could reboot offline right now, with one line for each problem.\n\n" +
+			"The exit code is 0 for no problem, 2 for errors, 3 for warnings only, and 1 if Holdfast\ncould not be asked.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			result, err := report(cmd, &r, http.MethodGet, admin.CheckPath, printCheck)
+			switch {
+			case err != nil:
+				return err
+			case !result.Ready:
+				return exitErrors
+			case len(result.Problems) > 0:
+				return exitWarnings
+			}
+			return nil
+		},
+	})
+}
+
+func printCheck(t table, r check.Report) {
+	for _, p := range r.Problems {
+		t.row(string(p.Severity), string(p.Code), fmt.Sprintf("%s: %s. Cure: %s.", p.Subject, p.Message, p.Cure))
+	}
+	verdict := "could"
+	if !r.Ready {
+		verdict = "could NOT"
+	}
+	summary := fmt.Sprintf("Node %s %s reboot offline: %s, %s, %s", r.Node, verdict,
+		counted(r.Pods, "pod"), counted(r.Count(check.Error), "error"), counted(r.Count(check.Warning), "warning"))
+	if r.CertificateDays != nil {
+		summary += ", " + counted(max(0, *r.CertificateDays), "day") + " left on its certificate"
+	}
+	t.row(summary + ".")
+}
