@@ -7,11 +7,13 @@ import (
 	"log/slog"
 	"os"
 	"syscall"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/atomicfile"
 )
 
 // lockStateDir locks the folder itself, which works on a read-only or full disk too.
 func lockStateDir(path string, log *slog.Logger) (io.Closer, error) {
-	if err := os.MkdirAll(path, 0o700); err != nil {
+	if err := atomicfile.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("%w; name a folder that this user can write", err)
 	}
 	dir, err := os.Open(path)
