@@ -104,7 +104,9 @@ func TestOfflineAnswersEqualTheAPIServers(t *testing.T) {
 		if d.oneIn(5) {
 			q = randomGet(d, r)
 		}
-		want := answerOf(f.direct.accepting(q.accept).pages(q.path)...)
+		// The pages must add up to the whole list. Upstream's own do not always: 1.34.3
+		// repeats the first page of a list across namespaces that selects on metadata.namespace.
+		want := answerOf(f.direct.accepting(q.accept).get(query(q.path, "limit", "")))
 		if len(want.Objects) > 0 {
 			withObjects++
 		}
