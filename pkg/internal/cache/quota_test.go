@@ -1,0 +1,56 @@
+package cache
+
+import (
+	"strconv"
+	"testing"
+)
+
+// smallFixture gives the node 4 MiB, all pods 2 MiB and each pod 1 MiB.
+func smallFixture(t *testing.T) *fixture { return start(t, t.TempDir(), 8<<20, Policy{}) }
+
+func TestAListPastItsShareKeepsTheOldSnapshot(t *testing.T) {
+	f := smallFixture(t)
+	f.list(pod, everything, 10, one)
+	f.list(pod, everything, 20, bulk(20, 15)...)
+	f.wantServed(pod, everything, 10, one)
+	if f.entryOf(pod, everything).Stale {
+		t.Error("a list that cannot fit would be fetched again")
+	}
+	f.list(kubelet, everything, 20, bulk(20, 15)...)
+	f.wantServed(kubelet, everything, 20, bulk(20, 15)...)
+}
+
+func TestPodsMakeWayForTheNode(t *testing.T) {
+	f := smallFixture(t)
+	for i := range 3 {
+		client := Client{Identity: strconv.Itoa(i)}
+		f.list(client, everything, 10, bulk(14, 5)...)
+		if stored := f.entryOf(client, everything).Stored; stored != (i < 2) {
+			t.Fatalf("pod %d: stored is %v", i, stored)
+		}
+	}
+	f.list(kubelet, everything, 10, bulk(55, 5)...)
+	f.Trim(func(Entry) bool { return false })
+	f.wantServed(kubelet, everything, 10, bulk(55, 5)...)
+	if s := f.Status(); s.Views != 1 {
+		t.Errorf("%d views are left, want only the node's", s.Views)
+	}
+}
+
+func TestRecordsAreBoundedAndErasingReturnsTheirShare(t *testing.T) {
+	f := newFixture(t, Refuse)
+	for i := range maxViewsPerIdentity + 10 {
+		f.RecordAbsence(pod, named("a/"+strconv.Itoa(i)), 10)
+	}
+	f.flush()
+	if erased := f.Erase(func(Entry) bool { return true }); erased != maxViewsPerIdentity {
+		t.Errorf("%d records were kept, want %d", erased, maxViewsPerIdentity)
+	}
+	if f.usage.others != (amount{}) || len(f.usage.identities) != 0 {
+		t.Errorf("an empty cache has usage %+v", f.usage)
+	}
+	f.restart()
+	if entries := f.Entries(); len(entries) != 0 {
+		t.Errorf("%d erased records came back", len(entries))
+	}
+}
