@@ -1,0 +1,13 @@
+FUZZTIME ?= 30s
+FUZZFLAGS ?=
+
+.PHONY: fuzz
+
+# go test fuzzes one target at a time.
+fuzz:
+	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' pkg); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\)(.*/\1/p' "$$file"); do \
+			echo "$$file: $$target"; \
+			$(GO) test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $(FUZZFLAGS) "./$$(dirname "$$file")"; \
+		done; \
+	done
