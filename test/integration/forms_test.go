@@ -84,7 +84,7 @@ func TestUnacceptableTypeIsNeverAnswered(t *testing.T) {
 	custom := f.addMice("jerry").in("v1", f.ns)
 	f.operator.warm(custom)
 	f.cut()
-	for path, accept := range map[string]string{f.configMaps(): "text/html", custom: asProtobuf} {
+	for path, accept := range map[string]string{f.configMaps(): "text/html", custom: asProtobuf, custom + "/absent": asProtobuf} {
 		f.direct.accepting(accept).get(path).want(http.StatusNotAcceptable)
 		if got := f.operator.accepting(accept).get(path); got.code != http.StatusNotAcceptable {
 			got.wantRefused()

@@ -21,8 +21,12 @@ const (
 
 // Get sends an answer's one object, and reports whether there is one.
 func Get(info *request.Info, answer *cache.Answer, begin Begin) (found bool, err error) {
-	if err := answer.Scan(func([]byte, wire.Item) error { found = true; return nil }); err != nil || !found {
+	if err := answer.Scan(func([]byte, wire.Item) error { found = true; return nil }); err != nil {
 		return false, err
+	}
+	if !found {
+		// The API server refuses an Accept header before it looks for the object.
+		return false, negotiate(info, answer, func(presenter) error { return nil })
 	}
 	return true, negotiate(info, answer, func(p presenter) error {
 		pg, err := p.plan("", 1)
