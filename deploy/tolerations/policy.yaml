@@ -24,11 +24,11 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: |
-          !has(object.spec.tolerations) ? [] : object.spec.tolerations.transformList(i, t,
-            has(t.key) && t.key in ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"] &&
-              has(t.effect) && t.effect == "NoExecute",
-            -i
-          ).sort().map(i, JSONPatch{op: "remove", path: "/spec/tolerations/" + string(-i)})
+          !has(object.spec.tolerations) ? [] : object.spec.tolerations
+            .transformList(i, t, size(object.spec.tolerations) - 1 - i)
+            .filter(i, object.spec.tolerations[i].?effect.orValue("") == "NoExecute" &&
+              object.spec.tolerations[i].?key.orValue("") in ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"])
+            .map(i, JSONPatch{op: "remove", path: "/spec/tolerations/" + string(i)})
     - patchType: JSONPatch
       jsonPatch:
         expression: |

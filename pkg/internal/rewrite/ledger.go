@@ -16,8 +16,8 @@ const (
 	// An informer skips an update whose version is unchanged, so each rewriting
 	// of an object needs a version of its own. These cycle through the numbers
 	// that a new API server spends on its own set-up. So none is a version that
-	// the object ever had, none is ahead of a view, and an update or a watch
-	// that quotes one fails.
+	// the object ever had, none is ahead of a view, and an update that quotes
+	// one fails.
 	versionCycle = 60
 	// restartStep passes over the versions that a crash may have kept off the disk.
 	restartStep = 7
