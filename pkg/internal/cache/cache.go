@@ -94,7 +94,7 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 		if c.publish(v, h.Snapshot); h.Snapshot != nil {
 			owned[h.Snapshot.Items.ID] = true
 			c.observe(h.Key.Query.Resource, h.Snapshot.RV)
-			v.stale = h.Snapshot.Superseded
+			v.stale, v.doubted = h.Snapshot.Superseded, h.Snapshot.Superseded
 		}
 	})
 	c.collector.load()

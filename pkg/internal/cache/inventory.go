@@ -27,9 +27,9 @@ type Entry struct {
 	Encoding    wire.Encoding
 	Confirmed   time.Time
 	// Idle is the time online since it was last used, and zero while it is watched.
-	Idle                                   time.Duration
-	Single, Listed, Watched                bool
-	Stale, Undescribed, Withheld, Oversize bool
+	Idle                                            time.Duration
+	Single, Listed, Watched                         bool
+	Stale, Undescribed, Withheld, Oversize, Doubted bool
 }
 
 func (c *Cache) entry(v *view) Entry {
@@ -42,6 +42,7 @@ func (c *Cache) entry(v *view) Entry {
 		Watched:     len(v.watches) > 0,
 		Stale:       v.stale,
 		Oversize:    v.oversize,
+		Doubted:     v.doubted,
 		Undescribed: c.undescribed(v),
 		Withheld:    v.use.Withheld != "",
 	}

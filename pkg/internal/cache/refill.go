@@ -1,7 +1,9 @@
 package cache
 
 import (
+	"context"
 	"slices"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
@@ -31,7 +33,7 @@ func (c *Cache) Mark(key Key) *Mark {
 		m.rv = v.stored.RV
 	}
 	for _, w := range v.watches {
-		m.watches[w] = wire.RV(w.position.Load())
+		m.watches[w] = w.Position()
 	}
 	return m
 }
@@ -41,6 +43,30 @@ func (m *Mark) Refill(encoding wire.Encoding) *List {
 	m.cache.mu.Lock()
 	defer m.cache.mu.Unlock()
 	return m.cache.newList(m.view, encoding)
+}
+
+// Follow starts a watch that Holdfast makes on the view's behalf.
+func (m *Mark) Follow(from wire.RV) *Watch {
+	w := &Watch{cache: m.cache, view: m.view}
+	w.position.Store(uint64(from))
+	return w
+}
+
+// CaughtUp waits until what Follow recorded is on disk, with the events that were held for it.
+func (m *Mark) CaughtUp(ctx context.Context) {
+	c := m.cache
+	c.store.Submit(store.Change{Apply: func(tx *store.Tx) error {
+		c.mu.Lock()
+		doubted := m.view.doubted
+		c.mu.Unlock()
+		if doubted {
+			return nil
+		}
+		return c.releaseHeld(tx, m.view)
+	}})
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	c.store.Sync(ctx)
 }
 
 // Compare takes the version of the consistent read. Whatever was ahead of it

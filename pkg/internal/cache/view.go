@@ -61,6 +61,8 @@ type view struct {
 	// stale is set while the view is known to lack something, up to version wanted.
 	stale  bool
 	wanted wire.RV
+	// doubted is set while it may be wrong in ways that no events would mend.
+	doubted bool
 	// oversize stops refills of a view that does not fit its share.
 	oversize bool
 	restore  *restoreMark
@@ -227,7 +229,7 @@ func (c *Cache) damaged(v *view) {
 
 // markStale asks for a new snapshot at least as new as rv. The caller holds the lock.
 func (c *Cache) markStale(v *view, rv wire.RV) {
-	v.wanted = max(v.wanted, rv)
+	v.wanted, v.doubted = max(v.wanted, rv), v.doubted || rv == 0
 	if !v.stale && !v.oversize && c.views[v.key] == v {
 		v.stale = true
 		c.onStale(v.key)
@@ -244,7 +246,7 @@ func (c *Cache) reached(v *view, rv wire.RV) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if rv >= v.wanted {
-		v.stale, v.wanted = false, 0
+		v.stale, v.doubted, v.wanted = false, false, 0
 	}
 }
 

@@ -86,6 +86,9 @@ func (c *Cache) BeginWatch(client Client, query request.Query, options request.O
 	return w
 }
 
+// Position returns the version that the watch has reached.
+func (w *Watch) Position() wire.RV { return wire.RV(w.position.Load()) }
+
 // Close ends the recording.
 func (w *Watch) Close() {
 	w.initial.Abandon()
@@ -121,7 +124,7 @@ func (w *Watch) Record(e wire.Event) error {
 	if meta.RV == 0 {
 		return wire.ErrMalformed
 	}
-	recorded := event{after: wire.RV(w.position.Load()), rv: meta.RV, deleted: e.Type == wire.Deleted, at: time.Now()}
+	recorded := event{after: w.Position(), rv: meta.RV, deleted: e.Type == wire.Deleted, at: time.Now()}
 	if recorded.after != 0 {
 		w.position.Store(uint64(max(recorded.after, meta.RV)))
 	}

@@ -35,6 +35,7 @@ type Config struct {
 	ClientKubeconfigs []string `json:"clientKubeconfigs"`
 	ServerAddrs       []string `json:"serverAddrs"`
 	LBMode            string   `json:"lbMode"`
+	ResumeLists       bool     `json:"resumeLists"`
 	NodeName          string   `json:"nodeName"`
 
 	StateDir    string `json:"stateDir"`
@@ -87,6 +88,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&c.ClientKubeconfigs, "client-kubeconfig", c.ClientKubeconfigs, "the kubeconfig of another local client that has a certificate; repeatable")
 	flags.StringSliceVar(&c.ServerAddrs, "server-addr", c.ServerAddrs, "the URLs of the API servers, in place of the kubeconfig's one")
 	flags.StringVar(&c.LBMode, "lb-mode", c.LBMode, "how requests are spread over the API servers: priority or rr")
+	flags.BoolVar(&c.ResumeLists, "resume-lists", c.ResumeLists, "spare a metered link: catch large lists up from the cache, and always ask upstream for gzip")
 	flags.StringVar(&c.NodeName, "node-name", c.NodeName, "this node's name, where neither its certificate nor the host name gives it")
 	flags.StringVar(&c.StateDir, "state-dir", c.StateDir, "the folder for the cache and the keys")
 	flags.StringVar(&c.Listen, "listen", c.Listen, "the loopback or link-local address that local clients connect to, with TLS")

@@ -58,7 +58,7 @@ func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
 	options := proxy.Options{
 		Pool: d.Pool, Identities: d.Identities, Cache: d.Cache, Replayer: d.Replayer, Guard: d.Guard,
 		Client: d.Client, Rewriter: d.rewriter, Overlay: d.overlay, NodeName: d.NodeName,
-		Metrics: d.metrics, Log: d.Log, Stopping: ctx,
+		Metrics: d.metrics, Log: d.Log, Stopping: ctx, ResumeLists: d.Config.ResumeLists,
 	}
 	options.Prefetcher, _ = d.manager.Running(repair.Name).(proxy.Prefetcher)
 	options.Outbox, _ = d.manager.Running(outbox.Name).(proxy.Outbox)

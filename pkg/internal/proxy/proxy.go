@@ -50,8 +50,9 @@ type Options struct {
 	Metrics    *metrics.Metrics
 	Log        *slog.Logger
 	// Outbox and Prefetcher are nil when their controllers are off.
-	Outbox     Outbox
-	Prefetcher Prefetcher
+	Outbox      Outbox
+	Prefetcher  Prefetcher
+	ResumeLists bool
 	// Stopping ends when watches must.
 	Stopping context.Context
 }

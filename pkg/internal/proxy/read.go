@@ -74,7 +74,7 @@ func (p *Proxy) serveList(x *exchange) {
 		if p.Pool.IsOnline() {
 			own = false
 		}
-	} else if x.relay(upstream.Read, x.recordList) {
+	} else if x.resumedList() || x.relay(upstream.Read, x.recordList) {
 		return
 	}
 	read := cache.Read{Query: info.Query, NotOlderThan: info.RV, Exact: info.Exact}

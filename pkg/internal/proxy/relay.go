@@ -57,6 +57,9 @@ func rewriteRequest(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = values
 		}
 	}
+	if exchangeOf(r.In).addsGzip() {
+		r.Out.Header.Set("Accept-Encoding", "gzip")
+	}
 	if accept := r.Out.Header["Accept"]; len(accept) > 0 {
 		accept[0] = request.WithoutCBOR(accept[0])
 	}
@@ -76,6 +79,11 @@ func (x *exchange) received(resp *http.Response) error {
 	}
 	if resp.StatusCode != http.StatusSwitchingProtocols {
 		x.meter(resp)
+	}
+	if x.addsGzip() {
+		if err := undoGzip(resp); err != nil {
+			return err
+		}
 	}
 	if x.record != nil && worthRecording(resp.StatusCode) {
 		if client, ok := x.onlineClient(); ok {

@@ -29,6 +29,7 @@ func (p *Proxy) serveWatch(x *exchange) {
 		}
 		return nil
 	}
+	x.resumeStream()
 	if !x.relay(upstream.Watch, record) {
 		x.holdWatch()
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/resume"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
@@ -83,6 +84,11 @@ func (c *Controller) fetchView(ctx context.Context, credential upstream.Credenti
 	query := entry.Key.Query
 	if entry.Single && !entry.Listed {
 		return c.fetchObject(ctx, credential, entry)
+	}
+	if c.Config.ResumeLists {
+		if _, err := resume.CatchUp(ctx, c.Cache, c.Client, credential, entry.Key); err == nil {
+			return nil
+		}
 	}
 	mark := c.Cache.Mark(entry.Key)
 	if mark == nil {
