@@ -242,11 +242,13 @@ func (c *Cache) lack(v *view, rv wire.RV) {
 	c.markStale(v, rv)
 }
 
+// reached ends the wait for a snapshot, if rv is new enough. Only the writer calls it.
 func (c *Cache) reached(v *view, rv wire.RV) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if rv >= v.wanted {
 		v.stale, v.doubted, v.wanted = false, false, 0
+		c.takeHeld(v)
 	}
 }
 

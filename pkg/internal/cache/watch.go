@@ -245,7 +245,12 @@ func (c *Cache) applyEvent(tx *store.Tx, v *view, e event) error {
 // hold keeps an event for the snapshot that is being fetched. Without it, a
 // busy view would be behind its watch again by the time each snapshot landed.
 func (c *Cache) hold(v *view, e event) {
-	if e.after != 0 && c.heldBytes+e.size() <= maxHeldBytes {
+	c.mu.Lock()
+	hopeless := v.oversize || v.use.Withheld != ""
+	c.mu.Unlock()
+	if hopeless {
+		c.takeHeld(v)
+	} else if e.after != 0 && c.heldBytes+e.size() <= maxHeldBytes {
 		c.heldBytes += e.size()
 		v.held = append(v.held, e)
 	}

@@ -1,0 +1,39 @@
+package cache
+
+import (
+	"testing"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+)
+
+func TestEventsHeldAcrossAGapContinueTheRefill(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(kubelet, everything, 10, one)
+	f.must(f.watch(kubelet, everything, 20).Record(one.at(21).event(wire.Modified)))
+	f.wantServed(kubelet, everything, 10, one)
+	f.list(kubelet, everything, 20, one, two.at(15))
+	f.wantServed(kubelet, everything, 21, one.at(21), two.at(15))
+}
+
+func TestEventsAreNotHeldForASnapshotThatWillNotCome(t *testing.T) {
+	for name, settle := range map[string]func(*fixture){
+		"another watch closed the gap": func(f *fixture) {
+			f.must(f.watch(pod, everything, 10).Record(one.at(21).event(wire.Modified)))
+			f.list(pod, everything, 20, one)
+		},
+		"the list does not fit": func(f *fixture) { f.list(pod, everything, 20, bulk(20, 15)...) },
+		"the list is withheld":  func(f *fixture) { f.Withhold(pod, everything, forbidden) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := smallFixture(t)
+			f.list(pod, everything, 10, one)
+			w := f.watch(pod, everything, 20)
+			f.must(w.Record(one.at(21).event(wire.Modified)))
+			settle(f)
+			f.must(w.Record(bookmark(22, false)))
+			if f.flush(); f.heldBytes != 0 {
+				t.Errorf("%d bytes are still held", f.heldBytes)
+			}
+		})
+	}
+}
