@@ -32,6 +32,7 @@ type List struct {
 	scope    Scope
 	kind     string
 	pageRV   string
+	newest   wire.RV
 	expiry   *time.Timer
 }
 
@@ -97,7 +98,7 @@ func (l *List) Add(item wire.Item) error {
 }
 
 func (l *List) add(meta wire.Meta, item wire.Item) {
-	l.scope = scopeOf(meta.Namespace)
+	l.scope, l.newest = scopeOf(meta.Namespace), max(l.newest, meta.RV)
 	l.chunk = append(l.chunk, entry{meta.Key(), item})
 	if l.size += len(item.Raw); l.size >= chunkBytes {
 		l.submit(nil)
@@ -233,5 +234,5 @@ func (l *List) finish(rv wire.RV, head wire.ListHead) {
 		l.Abandon()
 		return
 	}
-	l.submit(&listEnd{rv: rv, columns: head.Columns, encoding: l.encoding, at: time.Now()})
+	l.submit(&listEnd{rv: rv, newest: l.newest, columns: head.Columns, encoding: l.encoding, at: time.Now()})
 }

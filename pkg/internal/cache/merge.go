@@ -23,6 +23,8 @@ type merge struct {
 	view   *view
 	epoch  int
 	failed atomic.Bool
+	// refill is set for Holdfast's own list, which upstream answers with its latest state.
+	refill bool
 
 	started  bool
 	revision int
@@ -35,7 +37,9 @@ type merge struct {
 }
 
 type listEnd struct {
-	rv       wire.RV
+	rv wire.RV
+	// newest is the highest version among the items.
+	newest   wire.RV
 	columns  []byte
 	encoding wire.Encoding
 	at       time.Time
@@ -124,6 +128,12 @@ func (m *merge) finish(tx *store.Tx, end listEnd) error {
 	if base != nil && !base.Superseded && end.rv != 0 && end.rv < base.RV {
 		m.abandon()
 		c.reached(v, base.RV)
+		return nil
+	}
+	if base != nil && base.Approximate && !base.Superseded && !m.refill && end.newest != 0 && end.newest <= base.RV {
+		// The 404 came after this version of the object, whatever the list's own version is.
+		m.abandon()
+		m.lose(end.rv)
 		return nil
 	}
 	count := len(m.keys)

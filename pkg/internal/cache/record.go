@@ -113,7 +113,7 @@ func (c *Cache) applyRecord(tx *store.Tx, v *view, r record) error {
 	if base == nil || r.absent && (!same || hasLists && r.rv > s.RV) {
 		tx.Urgent()
 	}
-	if !same || s.Superseded || r.rv > s.RV || s.Approximate && !r.approximate {
+	if !same || s.Superseded || r.rv > s.RV || s.Approximate && !r.approximate && r.rv == s.RV {
 		if err := r.replace(tx, v, s, same); err != nil {
 			return err
 		}

@@ -42,7 +42,9 @@ func (c *Cache) Mark(key Key) *Mark {
 func (m *Mark) Refill(encoding wire.Encoding) *List {
 	m.cache.mu.Lock()
 	defer m.cache.mu.Unlock()
-	return m.cache.newList(m.view, encoding)
+	l := m.cache.newList(m.view, encoding)
+	l.merge.refill = true
+	return l
 }
 
 // Follow starts a watch that Holdfast makes on the view's behalf.
