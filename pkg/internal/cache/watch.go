@@ -1,7 +1,9 @@
 package cache
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -13,6 +15,9 @@ import (
 
 // maxHeldBytes bounds the events, of all views, that wait for a snapshot to continue.
 const maxHeldBytes = 8 << 20
+
+// upstreamsLatest is a wanted version that only a consistent read, through Mark.Compare, can satisfy.
+const upstreamsLatest wire.RV = math.MaxUint64
 
 // Watch records one open watch.
 type Watch struct {
@@ -72,15 +77,17 @@ func (c *Cache) BeginWatch(client Client, query request.Query, options request.O
 	}
 	c.mu.Unlock()
 	if !options.Streamed {
+		// A watch from no version does not say what was deleted before it began.
+		needed := cmp.Or(options.RV, upstreamsLatest)
 		// This goes through the queue, behind the list that the client has just made.
 		c.store.Submit(store.Change{
 			Apply: func(*store.Tx) error {
-				if base := c.current(v); base == nil || base.RV < options.RV {
-					c.lack(v, options.RV)
+				if base := c.current(v); base == nil || base.RV < needed {
+					c.lack(v, needed)
 				}
 				return nil
 			},
-			Lost: func() { c.lack(v, options.RV) },
+			Lost: func() { c.lack(v, needed) },
 		})
 	}
 	return w

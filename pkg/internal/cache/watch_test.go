@@ -37,3 +37,17 @@ func TestEventsAreNotHeldForASnapshotThatWillNotCome(t *testing.T) {
 		})
 	}
 }
+
+func TestAWatchFromNoVersionHasItsViewFetched(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(kubelet, everything, 10, one, two)
+	f.must(f.watch(kubelet, everything, 0).Record(one.event(wire.Added)))
+	f.list(kubelet, everything, 11, one, two)
+	if !f.entryOf(kubelet, everything).Stale {
+		t.Fatal("the view keeps an object that the watch did not send")
+	}
+	f.refill(Key{kubelet.Identity, everything}, 12, one)
+	if f.entryOf(kubelet, everything).Stale {
+		t.Error("a consistent list was not enough")
+	}
+}
