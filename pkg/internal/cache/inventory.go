@@ -198,8 +198,11 @@ func (c *Cache) Trim(keep func(Entry) bool) int {
 			candidates = append(candidates, e)
 		}
 	}
+	// A burst can overshoot its own share and so fill the common one, which others must not pay for.
+	modest := func(e Entry) bool { return c.ownFill(e.Key.Identity, amount{}) <= evictAbove }
 	slices.SortFunc(candidates, func(a, b Entry) int {
-		return cmp.Or(compareBool(a.Client.Essential, b.Client.Essential), cmp.Compare(b.Idle, a.Idle))
+		return cmp.Or(compareBool(a.Client.Essential, b.Client.Essential),
+			compareBool(a.Client.Essential || modest(a), b.Client.Essential || modest(b)), cmp.Compare(b.Idle, a.Idle))
 	})
 	evicted := 0
 	for _, e := range candidates {

@@ -14,6 +14,8 @@ type amount struct {
 	bytes int64
 }
 
+func (a amount) plus(b amount) amount { return amount{a.views + b.views, a.bytes + b.bytes} }
+
 func (a amount) fill(limit amount) float64 {
 	return max(float64(a.views)/float64(limit.views), float64(a.bytes)/float64(limit.bytes))
 }
@@ -46,16 +48,19 @@ func (u *usage) add(v *view, views int, bytes int64) {
 // with extra added. The node's own identities may use the whole budget, and
 // push the others out. Those get half of it together, and a quarter each.
 func (c *Cache) fill(identity string, essential bool, extra amount) float64 {
-	plus := func(a amount) amount { return amount{a.views + extra.views, a.bytes + extra.bytes} }
 	if essential {
-		return plus(c.usage.essential).fill(amount{maxEssentialViews, c.budget})
-	}
-	var own amount
-	if a := c.usage.identities[identity]; a != nil {
-		own = *a
+		return c.usage.essential.plus(extra).fill(amount{maxEssentialViews, c.budget})
 	}
 	shared := amount{maxOtherViews, max(1, min(c.budget/2, c.budget-c.usage.essential.bytes))}
-	return max(plus(own).fill(amount{maxViewsPerIdentity, c.budget / 4}), plus(c.usage.others).fill(shared))
+	return max(c.ownFill(identity, extra), c.usage.others.plus(extra).fill(shared))
+}
+
+// ownFill is fill for the share that a pod's identity has to itself.
+func (c *Cache) ownFill(identity string, extra amount) float64 {
+	if own := c.usage.identities[identity]; own != nil {
+		extra = extra.plus(*own)
+	}
+	return extra.fill(amount{maxViewsPerIdentity, c.budget / 4})
 }
 
 // evictAbove is the fill from which the least used views make way.
