@@ -35,9 +35,11 @@ func (b *buffer) fill() bool {
 	if cap(b.data)-len(b.data) < minRead/2 {
 		b.data = slices.Grow(b.data, max(minRead, len(b.data)/2))
 	}
+	// Reading past the limit would let a message through or not by how its bytes arrive.
+	end := min(cap(b.data), b.kept+MaxObjectSize+1)
 	for b.err == nil {
 		var n int
-		n, b.err = b.src.Read(b.data[len(b.data):cap(b.data)])
+		n, b.err = b.src.Read(b.data[len(b.data):end])
 		b.data = b.data[:len(b.data)+n]
 		if n > 0 {
 			return true
