@@ -46,6 +46,8 @@ type source struct {
 	path, context string
 	files         []string
 	seen          []fs.FileInfo
+	// failed has the files read again though they look the same: the cause may have passed.
+	failed bool
 }
 
 type pair struct {
@@ -58,12 +60,8 @@ type pair struct {
 // NewKeyring takes the node's kubeconfig first. Certificate files that do not exist yet are no error.
 func NewKeyring(files []*kubeconfig.File, log *slog.Logger) (*Keyring, error) {
 	k := &Keyring{log: log}
-	for i, file := range files {
-		s := &source{path: file.Path}
-		if i == 0 {
-			s.context = file.Context
-		}
-		k.sources = append(k.sources, s)
+	for _, file := range files {
+		k.sources = append(k.sources, &source{path: file.Path, context: file.Asked})
 	}
 	if _, err := files[0].Authority(); err != nil {
 		return nil, err
@@ -109,10 +107,12 @@ func (k *Keyring) refresh() {
 	k.reading.Lock()
 	defer k.reading.Unlock()
 	for _, s := range k.sources {
-		if slices.EqualFunc(s.seen, stat(s.files), sameFile) {
+		changed := !slices.EqualFunc(s.seen, stat(s.files), sameFile)
+		if !changed && !s.failed {
 			continue
 		}
-		if err := k.read(s); err != nil {
+		err := k.read(s)
+		if s.failed = err != nil; s.failed && changed {
 			k.log.Warn("cannot read a changed kubeconfig or certificate", "error", err)
 		}
 	}

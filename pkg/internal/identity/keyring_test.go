@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -106,5 +107,29 @@ func TestAnOldCertificateNeverBorrowsWiderRights(t *testing.T) {
 	}
 	if c := presenting(r, old, nil); c.identity != who || !c.Credential.Certificate.Leaf.Equal(old) {
 		t.Errorf("the old certificate is %+v", c)
+	}
+}
+
+func TestARewrittenKubeconfigMayRenameItsCurrentContext(t *testing.T) {
+	r, dir := newNode(t)
+	must(t, atomicfile.Write(filepath.Join(dir, "kubeconfig"), []byte(strings.ReplaceAll(nodeConfig, "first", "second")), 0o600))
+	if presenting(r, issue(t, dir), nil).identity == anonymous {
+		t.Error("the node's certificate no longer counts")
+	}
+}
+
+func TestAFailedReadIsTriedAgain(t *testing.T) {
+	r, dir := newNode(t)
+	certificate, path := issue(t, dir), filepath.Join(dir, "node.pem")
+	sound, err := os.ReadFile(path)
+	must(t, err)
+	// The file looks the same before and after, as when a read fails for want of a descriptor or a permission.
+	for _, contents := range [][]byte{make([]byte, len(sound)), sound} {
+		must(t, os.WriteFile(path, contents, 0o600))
+		must(t, os.Chtimes(path, time.Unix(1, 0), time.Unix(1, 0)))
+		r.refresh()
+	}
+	if presenting(r, certificate, nil).identity == anonymous {
+		t.Error("the node's certificate does not count")
 	}
 }

@@ -23,18 +23,18 @@ import (
 // File is a kubeconfig, reduced to one context and with absolute paths.
 type File struct {
 	Path string
-	// Context is the name of the context.
-	Context   string
-	Namespace string
-	Cluster   *api.Cluster
-	User      *api.AuthInfo
+	// Context is the name of the context, and Asked the name that Load was given.
+	Context, Asked string
+	Namespace      string
+	Cluster        *api.Cluster
+	User           *api.AuthInfo
 
 	clusterName, userName string
 }
 
 // Load reads the named context, or the current one if the name is empty.
 func Load(path, contextName string) (*File, error) {
-	f := &File{Path: path}
+	f := &File{Path: path, Asked: contextName}
 	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w; give the path of a readable kubeconfig", err)
