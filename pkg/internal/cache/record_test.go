@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -31,5 +32,17 @@ func TestAnOldDeletionDoesNotDateA404(t *testing.T) {
 	f.must(f.watch(kubelet, query, 5).Record(one.at(8).event(wire.Deleted)))
 	if got, err := f.read(kubelet, Read{Query: query, NotOlderThan: 20, Exact: true}); !errors.Is(err, ErrVersion) {
 		t.Errorf("got %+v, error %v; but the object may have existed again at 20", got, err)
+	}
+}
+
+func TestARecordErasedBeforeItsCommitLeavesNothingOnDisk(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(kubelet, everything, 10, one)
+	w := f.watch(kubelet, everything, 10)
+	f.must(f.RecordObject(kubelet, configMaps, request.Whole, one.encode(wire.Protobuf)))
+	f.must(w.Record(one.at(11).event(wire.Deleted)))
+	f.wantServed(kubelet, named(one.key), 11)
+	if sets := f.setsOnDisk(); sets != 1 {
+		t.Errorf("%d sets are on disk, want only the list's", sets)
 	}
 }

@@ -148,6 +148,9 @@ func (c *Cache) closeDraft(v *view, committed bool) {
 		if d.snapshot != nil {
 			c.collector.filled(v.key)
 		}
+	} else if committed && d.snapshot != nil {
+		// The view was emptied while this was being written, so nothing owns its set.
+		c.dropSet(d.snapshot.Items)
 	}
 }
 
