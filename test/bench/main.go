@@ -1,0 +1,86 @@
+// Command bench measures Holdfast beside a bare reverse proxy, the API server
+// itself and, given its binary, yurthub. docs/performance.md gives the method.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/test/env"
+)
+
+type options struct {
+	holdfast, floor, yurthub string
+	objects, updates, rounds int
+	encodings                string
+}
+
+var mediaTypes = map[string]string{"protobuf": "application/vnd.kubernetes.protobuf", "json": "application/json"}
+
+const isolatedVariable = "HOLDFAST_BENCH_ISOLATED"
+
+func main() {
+	log.SetFlags(0)
+	var o options
+	flag.StringVar(&o.holdfast, "holdfast", "bin/holdfast", "the binary to measure")
+	flag.StringVar(&o.floor, "floor", "bin/floor", "the binary of test/bench/floor")
+	flag.StringVar(&o.yurthub, "yurthub", "", "the binary of yurthub, to measure it too; needs root")
+	flag.IntVar(&o.objects, "objects", 10_000, "ConfigMaps of 2 KB in the list")
+	flag.IntVar(&o.updates, "updates", 2_000, "updates on the watch")
+	flag.IntVar(&o.rounds, "rounds", 3, "rounds, of which the median is shown")
+	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
+	flag.Parse()
+	run := benchmark
+	if o.yurthub != "" && os.Getenv(isolatedVariable) == "" {
+		run = isolate
+	}
+	if err := run(o); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// isolate runs the benchmark again with only loopback and a scratch /var/lib, where yurthub has a fixed path.
+func isolate(options) error {
+	scratch, err := os.MkdirTemp("", "holdfast-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	const script = `ip link set lo up && mount --bind "$0" /var/lib && exec "$@"`
+	cmd := exec.Command("unshare", append([]string{"--net", "--mount", "--propagation", "private", "sh", "-c", script, scratch}, os.Args...)...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolatedVariable+"=1"), os.Stdout, os.Stderr
+	return cmd.Run()
+}
+
+func benchmark(o options) (err error) {
+	cluster, err := env.StartCluster()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+	w, err := newWorkload(cluster, o)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%d objects, %d updates, median of %d; %d cores, %s\n", o.objects, o.updates, o.rounds, runtime.NumCPU(), runtime.Version())
+	for encoding := range strings.SplitSeq(o.encodings, ",") {
+		if w.accept = mediaTypes[encoding]; w.accept == "" {
+			return fmt.Errorf("-encodings: %q is neither protobuf nor json", encoding)
+		}
+		measured := results{}
+		for i := range o.rounds {
+			log.Printf("%s, round %d", encoding, i+1)
+			if err := runRound(w, measured); err != nil {
+				return err
+			}
+		}
+		measured.print(encoding)
+	}
+	return nil
+}
