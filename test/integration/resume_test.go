@@ -48,13 +48,6 @@ func (f *fixture) wantCheap(what string, action func()) {
 	}
 }
 
-func (f *fixture) wantCurrent(r *response) {
-	f.t.Helper()
-	if got, want := r.items(), f.direct.get(f.configMaps()).items(); !reflect.DeepEqual(got, want) {
-		f.t.Fatalf("the list has %q, and differs from upstream's", r.names())
-	}
-}
-
 // TestResumeLists has a cluster of its own, since other tests' ConfigMaps would use up the API server's watch history.
 func TestResumeLists(t *testing.T) {
 	t.Parallel()
@@ -64,6 +57,13 @@ func TestResumeLists(t *testing.T) {
 	f.putLargeList()
 	f.putAll("doomed", "changed")
 	anyRV := query(f.configMaps(), "resourceVersion", "0", "limit", "5")
+
+	wantItems := func(r *response) {
+		t.Helper()
+		if !reflect.DeepEqual(r.items(), f.direct.get(f.configMaps()).items()) {
+			t.Fatalf("the list has %q, and differs from upstream's", r.names())
+		}
+	}
 
 	var first *response
 	if cost := f.linkCost(func() { first = f.operator.warm(query(f.configMaps(), "resourceVersion", "0")) }); cost > largeListBytes || cost < largeListBytes/2 {
@@ -77,7 +77,7 @@ func TestResumeLists(t *testing.T) {
 	f.put("changed", "again")
 	f.wantCheap("a list after a restart", func() {
 		f.restart()
-		f.wantCurrent(f.operator.cached(anyRV))
+		wantItems(f.operator.cached(anyRV))
 	})
 
 	f.put("late", "v")
@@ -95,7 +95,7 @@ func TestResumeLists(t *testing.T) {
 	rv := f.put("missed", "v")
 	f.wantCheap("mending a gap", func() { f.boot().operator.watch(watching(f.configMaps(), rv)) })
 	f.cut()
-	f.wantCurrent(f.operator.cached(f.configMaps()))
+	wantItems(f.operator.cached(f.configMaps()))
 	f.reconnect()
 	f.operator.warm(f.configMaps())
 
@@ -105,7 +105,7 @@ func TestResumeLists(t *testing.T) {
 	f.cluster.Kill()
 	check(t, f.cluster.Start())
 	f.direct.await(f.configMaps(), http.StatusOK)
-	f.wantCurrent(f.boot().operator.warm(query(f.configMaps(), "resourceVersion", "0")))
+	wantItems(f.boot().operator.warm(query(f.configMaps(), "resourceVersion", "0")))
 }
 
 func TestResumedListNeedsTheRightToList(t *testing.T) {
