@@ -57,13 +57,25 @@ func (tx *Tx) commit() error {
 			return err
 		}
 	}
+	var err error
 	if tx.dirty {
-		if err := tx.bolt.Commit(); err != nil {
+		db, id := tx.bolt.DB(), tx.bolt.ID()
+		if err = tx.bolt.Commit(); err != nil && !isCurrent(db, id) {
 			return err
 		}
 	}
 	tx.end(true)
-	return nil
+	return err
+}
+
+// isCurrent reports whether readers see a transaction. They do if only its last
+// sync failed, and then later ones build on it, so its owners must do so too.
+func isCurrent(db *bolt.DB, id int) (current bool) {
+	_ = db.View(func(tx *bolt.Tx) error {
+		current = tx.ID() == id
+		return nil
+	})
+	return current
 }
 
 func (tx *Tx) end(committed bool) {
