@@ -2,11 +2,14 @@ GO ?= go
 # The oldest API server that the integration tests run against.
 OLD_KUBERNETES ?= 1.30.3
 TESTFLAGS ?=
+# The latest tag; without one, a version that sorts before any release.
+VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo v0.0.0-g$$(git rev-parse --short HEAD 2>/dev/null || echo 0))
+BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X github.com/holdfast-edge/holdfast/pkg/internal/version.release=$(VERSION)'
 
 .PHONY: build test test-old test-node lint demo
 
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/holdfast ./cmd/holdfast
+	$(BUILD) -o bin/holdfast ./cmd/holdfast
 
 # One package at a time: the tests hold Holdfast to time bounds, which a busy compiler would upset.
 # The test cache cannot see that the tests build and run the binary, hence -count=1.

@@ -15,4 +15,8 @@ if [[ ! -e $prefix/.complete ]]; then
 	micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$1" >&2
 	touch "$prefix/.complete"
 fi
+[[ -x $prefix/bin/$2 ]] || {
+	echo "test/conda.sh: $1 has no $2" >&2
+	exit 1
+}
 echo "$prefix/bin/$2"

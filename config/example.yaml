@@ -1,0 +1,53 @@
+# holdfast serve --config FILE
+#
+# Every key is shown with its default, except kubeconfig, which has none. A flag
+# wins over its key. Relative paths are relative to this file.
+apiVersion: holdfast.io/v1alpha1
+kind: Configuration
+
+# The node's own kubeconfig, which names the real API server. Its certificate
+# files may rotate, or not exist yet.
+kubeconfig: /etc/kubernetes/kubelet.conf
+context: ""
+# Other local clients that have certificates. Clients with tokens need no entry.
+clientKubeconfigs: []
+# Empty means the name in the node's certificate, or else the host name.
+nodeName: ""
+
+# Several API servers, in place of the kubeconfig's one. priority uses the first
+# that is available; rr takes turns.
+serverAddrs: []
+lbMode: priority
+# For a metered link: catch large lists up from the cache, and always ask for gzip.
+resumeLists: false
+
+stateDir: /var/lib/holdfast
+listen: 127.0.0.1:10268
+# 0.0.0.0:10267 lets Prometheus scrape it.
+adminListen: 127.0.0.1:10267
+
+# refuse stores one list for each client and resource; keep-both stores up to 16.
+listConflict: refuse
+# For example: [{name: kubectl, listConflict: keep-both}]
+clients: []
+# For example: [payments.example.com]. Pods that need what is listed here do not start offline.
+neverStore: []
+maxCacheSize: 512Mi
+# Empty means a key in the state folder, beside the cache.
+encryptionKeyFile: ""
+verifyInterval: 12h
+# Only time online counts.
+eraseUnusedAfter: 168h
+
+# cache-repair, cache-gc, event-outbox, cache-policy. ["*", "-event-outbox"] leaves one out.
+controllers: ["*"]
+# local-endpoints, kube-proxy-config and, with podAccess, kubernetes-service and root-ca.
+rewrites: ["*"]
+# Lead the in-cluster settings of this node's new containers to Holdfast.
+podAccess: false
+podAccessAddress: 169.254.68.1:10268
+# Codes that holdfast check leaves out, such as kube-proxy on a node that has none.
+checkIgnore: []
+
+logLevel: info
+logFormat: text
