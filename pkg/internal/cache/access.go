@@ -71,9 +71,9 @@ func (c *Cache) setWithheld(v *view, reason string) {
 func (c *Cache) ResourceGone(query request.Query) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// A namespace in the path of a cluster-scoped resource gives the same 404.
-	scope, known := c.shapes[query.Resource]
-	if !known || query.Namespace != "" && scope.Scope != Namespaced {
+	// A path with a namespace too many, or a name with one too few, gives the same 404.
+	shape, known := c.shapes[query.Resource]
+	if !known || query.Namespace+query.Name != "" && shape.Scope != scopeOf(query.Namespace) {
 		return
 	}
 	for key, v := range c.views {

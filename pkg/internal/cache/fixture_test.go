@@ -13,7 +13,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/store/testdata/storetest"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 

@@ -127,7 +127,9 @@ func (m *merge) finish(tx *store.Tx, end listEnd) error {
 	base := c.current(v)
 	if base != nil && !base.Superseded && end.rv != 0 && end.rv < base.RV {
 		m.abandon()
-		c.reached(v, base.RV)
+		if !c.isDoubted(v) {
+			c.reached(v, base.RV)
+		}
 		return nil
 	}
 	if base != nil && base.Approximate && !base.Superseded && !m.refill && end.newest != 0 && end.newest <= base.RV {

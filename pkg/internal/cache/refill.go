@@ -58,10 +58,7 @@ func (m *Mark) Follow(from wire.RV) *Watch {
 func (m *Mark) CaughtUp(ctx context.Context) {
 	c := m.cache
 	c.store.Submit(store.Change{Apply: func(tx *store.Tx) error {
-		c.mu.Lock()
-		doubted := m.view.doubted
-		c.mu.Unlock()
-		if doubted {
+		if c.isDoubted(m.view) {
 			return nil
 		}
 		return c.releaseHeld(tx, m.view)
@@ -188,7 +185,7 @@ func (c *Cache) GiveUp(key Key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if v := c.views[key]; v != nil {
-		v.stale, v.wanted = false, 0
+		v.stale, v.doubted, v.wanted = false, false, 0
 		c.forgetHeld(v)
 	}
 }

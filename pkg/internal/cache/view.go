@@ -255,6 +255,12 @@ func (c *Cache) reached(v *view, rv wire.RV) {
 	}
 }
 
+func (c *Cache) isDoubted(v *view) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return v.doubted
+}
+
 // live reports whether work that began in the given epoch still counts.
 func (c *Cache) live(v *view, epoch int) bool {
 	c.mu.Lock()

@@ -217,12 +217,13 @@ func (c *Cache) applyEvent(tx *store.Tx, v *view, e event) error {
 	if e.alone {
 		return c.applyRecord(tx, v, record{key: e.key, item: e.item, absent: e.deleted, rv: e.rv, at: e.at})
 	}
-	base := c.current(v)
+	// A view in doubt stands still, or on a busy watch every list that could mend it would come too late.
+	base, doubted := c.current(v), c.isDoubted(v)
 	usable := base != nil && !base.Superseded && base.RV != 0
 	switch {
 	case usable && e.rv <= base.RV:
 		return nil
-	case !usable || e.after == 0 || e.after > base.RV || base.Approximate:
+	case !usable || doubted || e.after == 0 || e.after > base.RV || base.Approximate:
 		c.hold(v, e)
 		c.lack(v, e.rv)
 		return nil
@@ -276,6 +277,9 @@ func (c *Cache) takeHeld(v *view) []event {
 
 // releaseHeld continues a new snapshot with the events that were waiting for it.
 func (c *Cache) releaseHeld(tx *store.Tx, v *view) error {
+	c.mu.Lock()
+	v.doubted = false
+	c.mu.Unlock()
 	for _, e := range c.takeHeld(v) {
 		if err := c.applyEvent(tx, v, e); err != nil {
 			return err

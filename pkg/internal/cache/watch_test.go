@@ -51,3 +51,21 @@ func TestAWatchFromNoVersionHasItsViewFetched(t *testing.T) {
 		t.Error("a consistent list was not enough")
 	}
 }
+
+func TestDriftIsMendedUnderABusyWatch(t *testing.T) {
+	f := newFixture(t, Refuse)
+	key := Key{kubelet.Identity, everything}
+	f.list(kubelet, everything, 10, one)
+	w := f.watch(kubelet, everything, 10)
+	f.flush()
+	f.MarkStale(key, true)
+	f.list(kubelet, everything, 9, one)
+	if !f.entryOf(kubelet, everything).Stale {
+		t.Fatal("a late list passed for the refill")
+	}
+	refill := f.Mark(key).Refill(wire.Protobuf)
+	f.must(w.Record(one.at(21).event(wire.Modified)))
+	f.fill(refill, []object{one, two})
+	refill.EndPage(headAt(20, ""))
+	f.wantServed(kubelet, everything, 21, one.at(21), two)
+}

@@ -13,7 +13,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/store/testdata/storetest"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 )
 
 type reviewerFunc func(ctx context.Context, token string) (authenticationv1.UserInfo, error)

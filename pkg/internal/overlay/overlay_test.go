@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -16,26 +15,21 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 )
 
 // during runs an overlay, in the given boot, for as long as use takes.
 func during(t *testing.T, dir, bootID string, use func(*Overlay)) {
 	t.Helper()
-	log := slog.New(slog.DiscardHandler)
-	s := store.Open(store.Options{Path: filepath.Join(dir, "db"), KeyFile: filepath.Join(dir, "key"), CreateKey: true, MaxSize: 1 << 20, Log: log})
-	o := New(Options{Store: s, Cache: cache.New(s, 1<<20, cache.Policy{}, log), NodeName: func() string { return "here" }, BootID: bootID, Changed: func() {}})
+	s, stop := storetest.Open(t, dir)
+	defer stop()
+	c := cache.New(s, 1<<20, cache.Policy{}, slog.New(slog.DiscardHandler))
+	o := New(Options{Store: s, Cache: c, NodeName: func() string { return "here" }, BootID: bootID, Changed: func() {}})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { s.Run(ctx) })
 	running.Go(func() { o.Run(ctx) })
-	defer func() {
-		cancel()
-		running.Wait()
-		if err := s.Close(); err != nil {
-			t.Error(err)
-		}
-	}()
+	defer running.Wait()
+	defer cancel()
 	use(o)
 }
 

@@ -85,7 +85,7 @@ func (x *exchange) received(resp *http.Response) error {
 			return err
 		}
 	}
-	if x.record != nil && worthRecording(resp.StatusCode) {
+	if x.record != nil && worthRecording(resp) {
 		if client, ok := x.onlineClient(); ok {
 			if err := x.record(client, resp); err != nil {
 				return err
@@ -102,8 +102,9 @@ func (x *exchange) received(resp *http.Response) error {
 	return nil
 }
 
-func worthRecording(code int) bool {
-	return code < http.StatusBadRequest || code == http.StatusForbidden || code == http.StatusNotFound
+func worthRecording(resp *http.Response) bool {
+	code := resp.StatusCode
+	return code < http.StatusBadRequest || code == http.StatusForbidden || code == http.StatusNotFound && !upstream.IsStray404(resp)
 }
 
 func (x *exchange) failed(err error) {

@@ -65,7 +65,7 @@ func (d Documents) Record(owner Owner, question DocumentQuestion, document Docum
 		superseded := other.Code != info.Code || other.ContentType == info.ContentType && other.Accept != info.Accept && l.Sum != sum(body)
 		return l.Identity == owner.Identity && other.Path == question.Path && superseded
 	})
-	d.put(key, owner, info, body)
+	d.put(key, label[documentInfo]{Owner: owner, Info: info}, body)
 }
 
 // Refused forgets a path that upstream now refuses.

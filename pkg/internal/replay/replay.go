@@ -56,6 +56,8 @@ type label[I any] struct {
 	Size     int       `json:"size"`
 	Sequence uint64    `json:"sequence"`
 	Recorded time.Time `json:"recorded"`
+	// Expendable answers make way before any other.
+	Expendable bool `json:"expendable,omitempty"`
 	// Sum ties the label to its body, which is a row of its own.
 	Sum string `json:"sum"`
 }
@@ -92,8 +94,15 @@ func keyOf[Q any](identity string, question Q) string {
 	return sum(append([]byte(identity+"\x00"), data...))
 }
 
-func (s *shelf[I]) put(key string, owner Owner, info I, body []byte) {
-	row := label[I]{Owner: owner, Info: info, Size: len(body), Recorded: time.Now(), Sum: sum(body)}
+func (l label[I]) goesBefore(other label[I]) bool {
+	if l.Expendable != other.Expendable {
+		return l.Expendable
+	}
+	return l.Sequence < other.Sequence
+}
+
+func (s *shelf[I]) put(key string, row label[I], body []byte) {
+	row.Size, row.Recorded, row.Sum = len(body), time.Now(), sum(body)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sequence++
@@ -106,7 +115,7 @@ func (s *shelf[I]) put(key string, owner Owner, info I, body []byte) {
 	s.labels[key] = row
 	s.bodyRows.Put(key, body)
 	s.labelRows.Put(key, row)
-	for s.evictOne(owner) {
+	for s.evictOne(row.Owner) {
 	}
 }
 
@@ -125,7 +134,7 @@ func (s *shelf[I]) evictOne(owner Owner) bool {
 		}
 		total.count, total.bytes = total.count+1, total.bytes+l.Size
 		h := holdings[l.Identity]
-		if h.weight += l.Size + s.limits.bytes/s.limits.count; h.oldest == "" || l.Sequence < s.labels[h.oldest].Sequence {
+		if h.weight += l.Size + s.limits.bytes/s.limits.count; h.oldest == "" || l.goesBefore(s.labels[h.oldest]) {
 			h.oldest = key
 		}
 		if holdings[l.Identity] = h; h.weight > largest.weight {

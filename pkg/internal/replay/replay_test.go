@@ -12,7 +12,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/store/testdata/storetest"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -37,7 +37,7 @@ func TestAShelfTakesFromWhoeverHoldsMost(t *testing.T) {
 	s, _ := storetest.Open(t, t.TempDir())
 	sh := newShelf[struct{}](s, "test", limits{count: 4, bytes: 400})
 	put := func(owner Owner, name string, size int) {
-		sh.put(owner.Identity+name, owner, struct{}{}, make([]byte, size))
+		sh.put(owner.Identity+name, label[struct{}]{Owner: owner}, make([]byte, size))
 	}
 	put(node, "", 400)
 	put(Owner{Identity: "quiet"}, "", 10)
@@ -135,5 +135,17 @@ func TestADocumentGoesOnlyToAClientThatAcceptsIt(t *testing.T) {
 	r.Documents.Record(node, DocumentQuestion{"/apis", ""}, Document{Code: http.StatusNotFound, Body: []byte("gone")})
 	if got, _ := r.Documents.Replay(node.Identity, DocumentQuestion{"/apis", aggregated}); got.Code != http.StatusNotFound {
 		t.Errorf("after a 404, got %d", got.Code)
+	}
+}
+
+func TestMadeUpTokensDoNotPushOutAdmittedOnes(t *testing.T) {
+	s, _ := storetest.Open(t, t.TempDir())
+	reviews := Reviews{newShelf[struct{}](s, "reviews", limits{count: 3, bytes: 1 << 20})}
+	for _, token := range []string{"real", "junk-1", "junk-2", "junk-3", "junk-4"} {
+		review := &authenticationv1.TokenReview{Status: authenticationv1.TokenReviewStatus{Authenticated: token == "real"}}
+		reviews.Record(node, ReviewQuestion{Token: token}, answerOf("TokenReview", review, wire.JSON))
+	}
+	if _, _, ok := reviews.Replay(node.Identity, ReviewQuestion{Token: "real"}); !ok {
+		t.Fatal("the admitted caller is forgotten")
 	}
 }

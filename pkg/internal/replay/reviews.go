@@ -73,17 +73,21 @@ type storedReview struct {
 // Record keeps an answer.
 func (r Reviews) Record(owner Owner, question ReviewQuestion, answer wire.Object) {
 	stored := storedReview{Encoding: answer.Item.Encoding, Parts: [][]byte{answer.Append(nil)}}
+	row := label[struct{}]{Owner: owner}
 	if question.Token != "" {
 		stored.Parts = bytes.Split(stored.Parts[0], []byte(question.Token))
 		var echoed authenticationv1.TokenReview
-		if len(stored.Parts) == 1 && (builtin.Decode(answer.Item, &echoed) != nil || echoed.Spec.Token != "") {
+		err := builtin.Decode(answer.Item, &echoed)
+		// Anyone who can reach kubelet can have it ask about made-up tokens.
+		row.Expendable = !echoed.Status.Authenticated
+		if len(stored.Parts) == 1 && (err != nil || echoed.Spec.Token != "") {
 			// The token is in there in some other spelling.
 			r.Refused(owner.Identity, question)
 			return
 		}
 	}
 	body, _ := json.Marshal(stored) // Bytes always encode.
-	r.put(keyOf(owner.Identity, question), owner, struct{}{}, body)
+	r.put(keyOf(owner.Identity, question), row, body)
 }
 
 // Replay returns the last answer to the very same question.

@@ -70,7 +70,7 @@ func IssuedToken(answer wire.Object) string {
 // Record keeps an answer that holds the given token.
 func (t Tokens) Record(owner Owner, question TokenQuestion, answer wire.Object, token string) {
 	info := TokenInfo{Question: question, Encoding: answer.Item.Encoding, Hash: identity.Hash(token)}
-	t.put(keyOf(owner.Identity, question), owner, info, answer.Append(nil))
+	t.put(keyOf(owner.Identity, question), label[TokenInfo]{Owner: owner, Info: info}, answer.Append(nil))
 }
 
 // Replay returns the last answer to the very same question.

@@ -4,6 +4,7 @@ package request
 import (
 	"net/http"
 	"strings"
+	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -116,6 +117,9 @@ func (info *Info) parseResource(r *http.Request, resource Resource, parts []stri
 	}
 	if info.Verb != Other {
 		info.parseOptions(r)
+	}
+	if q := info.Query; !utf8.ValidString(r.URL.Path) || !utf8.ValidString(q.Name) || !utf8.ValidString(q.Fields) {
+		info.Unsupported = "its path or selector is not UTF-8"
 	}
 	// A path with a trailing or an escaped slash may name another route upstream.
 	if strings.HasSuffix(r.URL.Path, "/") || strings.HasPrefix(r.URL.Path, "//") || strings.Contains(strings.ToUpper(r.URL.RawPath), "%2F") {

@@ -2,12 +2,9 @@ package rewrite
 
 import (
 	"bytes"
-	"context"
 	"log/slog"
 	"net/netip"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +12,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -24,20 +21,8 @@ var services = request.Query{Resource: request.Core("services"), Form: request.W
 // lensOn returns kubelet's lens on Services, and a function that closes its store.
 func lensOn(t *testing.T, dir, address string) (*Lens, func()) {
 	t.Helper()
-	log := slog.New(slog.DiscardHandler)
-	s := store.Open(store.Options{Path: filepath.Join(dir, "db"), KeyFile: filepath.Join(dir, "key"), CreateKey: true, MaxSize: 1 << 20, Log: log})
-	ctx, cancel := context.WithCancel(t.Context())
-	var writer sync.WaitGroup
-	writer.Go(func() { s.Run(ctx) })
-	stop := func() {
-		cancel()
-		writer.Wait()
-		if err := s.Close(); err != nil {
-			t.Error(err)
-		}
-	}
-	t.Cleanup(stop)
-	r := New(s, log)
+	s, stop := storetest.Open(t, dir)
+	r := New(s, slog.New(slog.DiscardHandler))
 	r.Add(map[string]bool{KubernetesService: true}, PodAccessRules(netip.MustParseAddrPort(address), nil)...)
 	return r.For(services, true), stop
 }

@@ -55,7 +55,7 @@ func (s *Store) inspect() (sound bool, err error) {
 		// One value that opens proves the key, even if the check value is damaged.
 		if inMeta || !keyOpens {
 			_, err := s.sealer.open(nil, binding(nil, bucket, key), value)
-			sealed, keyOpens, keyChecks = true, keyOpens || err == nil, keyChecks || inMeta && err == nil
+			sealed, keyOpens, keyChecks = sealed || !inMeta, keyOpens || err == nil, keyChecks || inMeta && err == nil
 		}
 		return nil
 	})

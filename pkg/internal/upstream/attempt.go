@@ -121,6 +121,11 @@ func isImpostor(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusOK && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html")
 }
 
+// IsStray404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
+func IsStray404(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusNotFound && resp.Header.Get("Audit-Id") == ""
+}
+
 // check runs while the request waits. Silence counts only from the ping, so
 // that a process that was itself stalled does not blame the link.
 func (a *attempt) check() {
