@@ -20,7 +20,7 @@ func New() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServe(), newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
+	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause(), newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
 	return root
 }
 
