@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"os"
+	"slices"
 )
 
 // bbolt trusts its pages: a damaged one makes it panic, recurse without end or
@@ -95,7 +96,7 @@ func (w *walker) page(id uint64, depth int) []byte {
 	if depth >= maxTreeDepth || !w.claim(id) {
 		return nil
 	}
-	page := append(w.buffers[depth][:0], make([]byte, pageSize)...)
+	page := slices.Grow(w.buffers[depth][:0], pageSize)[:pageSize]
 	if _, err := w.file.ReadAt(page, int64(id)*pageSize); err != nil || native.Uint64(page) != id {
 		return nil
 	}
