@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that the real-node rig lacks, and starts none of their services.
+# Installs the Debian packages that the real-node rig lacks and any that are named, and starts none of their services.
 set -euo pipefail
 
 missing=()
-for package in busybox-static conntrack containerd containernetworking-plugins iproute2 iptables nftables runc systemd util-linux; do
+for package in busybox-static conntrack containerd containernetworking-plugins iproute2 iptables nftables runc systemd util-linux "$@"; do
 	[[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
 done
 ((${#missing[@]})) || exit 0

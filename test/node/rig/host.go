@@ -83,7 +83,7 @@ func (h *Host) Dial(ctx context.Context, network, address string) (net.Conn, err
 }
 
 // Path returns where the test finds a file of this host, running or not. That
-// holds for /var, /etc/kubernetes, /etc/systemd and /usr/local/bin; elsewhere in
+// holds for /var, /opt, /etc/kubernetes, /etc/systemd and /usr/local/bin; elsewhere in
 // /etc and /usr, write only while it is off.
 func (h *Host) Path(path string) string { return filepath.Join(h.disk, path) }
 

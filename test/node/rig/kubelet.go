@@ -36,7 +36,7 @@ authentication:
     clientCAFile: ` + caFile + `
 # The cgroups, memory, disk and resolver are the host's: leave them alone.
 cgroupsPerQOS: false
-enforceNodeAllocatable: []
+enforceNodeAllocatable: [none]
 oomScoreAdj: 0
 failSwapOn: false
 evictionHard:

@@ -26,6 +26,7 @@ const (
 
 const (
 	kubeProxyKubeconfig = "/etc/kubernetes/kube-proxy.conf"
+	kubeadmConfigFile   = "/etc/kubernetes/kubeadm.yaml"
 	kubeProxyLabel      = "rig.holdfast.io/kube-proxy"
 )
 
@@ -55,10 +56,9 @@ conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 // installKubeProxy has kubeadm itself create the DaemonSet and its ConfigMap.
 func (c *Cluster) installKubeProxy(t testing.TB, mode ProxyMode) {
 	t.Helper()
-	const config = "/etc/kubernetes/kubeadm.yaml"
 	version := strings.TrimSpace(c.Run(t, "kubeadm", "version", "--output=short"))
-	c.WriteFile(t, config, fmt.Appendf(nil, kubeadmConfig, version, mode))
-	c.Run(t, "kubeadm", "init", "phase", "addon", "kube-proxy", "--config", config, "--kubeconfig", AdminKubeconfig)
+	c.WriteFile(t, kubeadmConfigFile, fmt.Appendf(nil, kubeadmConfig, version, mode))
+	c.Run(t, "kubeadm", "init", "phase", "addon", "kube-proxy", "--config", kubeadmConfigFile, "--kubeconfig", AdminKubeconfig)
 
 	// The one change: keep it off nodes that run kube-proxy as a process.
 	patch := `{"spec":{"template":{"spec":{"nodeSelector":{"` + kubeProxyLabel + `":"true"}}}}}`

@@ -43,7 +43,7 @@ func boot() error {
 		return err
 	}
 	if spec.Systemd {
-		return execSystemd(spec.Services)
+		return execSystemd(spec)
 	}
 	return supervise(spec.Services)
 }

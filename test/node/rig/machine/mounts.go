@@ -21,6 +21,8 @@ var privateDirs = []string{
 	"/usr/local/bin", unitDir, "/usr/lib/systemd/system-generators",
 }
 
+const bootID = "kernel/random/boot_id"
+
 // kubeletSysctls are global, and kubelet exits unless it finds or can set these values.
 var kubeletSysctls = map[string]string{
 	"vm/overcommit_memory":      "1",
@@ -83,6 +85,8 @@ func (m *mounter) disk(programs []string) {
 	m.mkdir("var/tmp")
 	m.symlink("/run", "var/run")
 	m.bind("var", "/var")
+	m.mkdir("opt")
+	m.bind("opt", "/opt")
 	m.tmpfs("/tmp", "1777")
 	m.tmpfs("/run", "755")
 	m.mkdir(runDir)
@@ -112,7 +116,7 @@ func (m *mounter) kernel() {
 	m.do(func() error {
 		return unix.MountSetattr(unix.AT_FDCWD, "/sys", unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	})
-	m.pretend("kernel/random/boot_id", uuid.NewString())
+	m.pretend(bootID, uuid.NewString())
 	for name, value := range kubeletSysctls {
 		m.pretend(name, value)
 	}
@@ -122,9 +126,12 @@ func (m *mounter) kernel() {
 
 // pretend covers a sysctl with a plain file.
 func (m *mounter) pretend(name, value string) {
-	file := filepath.Join(runDir, strings.ReplaceAll(name, "/", "."))
-	m.write(file, value+"\n")
-	m.bind(file, filepath.Join("/proc/sys", name))
+	m.write(standIn(name), value+"\n")
+	m.bind(standIn(name), filepath.Join("/proc/sys", name))
+}
+
+func standIn(sysctl string) string {
+	return filepath.Join(runDir, strings.ReplaceAll(sysctl, "/", "."))
 }
 
 func (m *mounter) do(step func() error) {

@@ -86,17 +86,23 @@ func (m *mounter) standInCgroups(spec Spec) {
 	m.mount(staging, cgroupRoot, "", syscall.MS_MOVE, "")
 }
 
-func execSystemd(services []Service) error {
+func execSystemd(spec Spec) error {
 	var m mounter
 	for name, content := range baseUnits {
 		m.write(filepath.Join(unitDir, name), content)
 	}
 	wants := filepath.Join(unitDir, "multi-user.target.wants")
 	m.mkdir(wants)
-	for _, service := range services {
+	for _, service := range spec.Services {
 		name := service.Name + ".service"
 		m.write(filepath.Join(unitDir, name), unit(service))
 		m.symlink("../"+name, filepath.Join(wants, name))
+	}
+	for _, name := range spec.Units {
+		// A sandboxed service gets a new /proc, which would show the host's boot ID.
+		dir := filepath.Join(unitDir, name+".service.d")
+		m.mkdir(dir)
+		m.write(filepath.Join(dir, "rig.conf"), fmt.Sprintf("[Service]\nBindReadOnlyPaths=%s:/proc/sys/%s\nStandardOutput=append:%s/%s.log\n", standIn(bootID), bootID, LogDir, name))
 	}
 	m.write("/etc/systemd/journald.conf", "[Journal]\nStorage=persistent\nReadKMsg=no\nAudit=no\n")
 	m.write("/etc/fstab", "")
