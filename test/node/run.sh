@@ -12,11 +12,12 @@ export PATH=$PATH:/usr/sbin:/sbin
 
 test/node/packages.sh
 RIG_KUBE_BIN=$(test/assets.sh)
+RIG_COREDNS=$(test/conda.sh coredns=1.8.4 coredns)
 
 build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
 RIG_HOLDFAST=$build/holdfast
 CGO_ENABLED=0 go build -o "$RIG_HOLDFAST" ./cmd/holdfast
 
-export RIG_KUBE_BIN RIG_HOLDFAST
+export RIG_COREDNS RIG_KUBE_BIN RIG_HOLDFAST
 go test -tags node -count=1 -timeout=15m -v ./test/node "$@"

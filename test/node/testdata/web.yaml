@@ -31,9 +31,9 @@ spec:
       command:
         - sh
         - -c
-        - ln -s /var/run/secrets/kubernetes.io/serviceaccount/token /www/token && exec httpd -f -vv -h /www
+        - ": >/www/scratch/ready && ln -s /var/run/secrets/kubernetes.io/serviceaccount/token /www/token && exec httpd -f -vv -h /www"
       readinessProbe:
-        tcpSocket: {port: 80}
+        httpGet: {port: 80, path: /scratch/ready}
         periodSeconds: 1
       volumeMounts:
         - {name: config, mountPath: /www/config}
