@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/test/env"
 )
@@ -18,6 +19,7 @@ import (
 type options struct {
 	holdfast, floor, yurthub string
 	objects, updates, rounds int
+	idle                     time.Duration
 	encodings                string
 }
 
@@ -35,6 +37,7 @@ func main() {
 	flag.IntVar(&o.updates, "updates", 2_000, "updates on the watch")
 	flag.IntVar(&o.rounds, "rounds", 3, "rounds, of which the median is shown")
 	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
+	flag.DurationVar(&o.idle, "idle", 0, "measure only Holdfast's own traffic, for this long")
 	flag.Parse()
 	run := benchmark
 	if o.yurthub != "" && os.Getenv(isolatedVariable) == "" {
@@ -67,6 +70,9 @@ func benchmark(o options) (err error) {
 	w, err := newWorkload(cluster, o)
 	if err != nil {
 		return err
+	}
+	if o.idle > 0 {
+		return idleTraffic(w)
 	}
 	fmt.Printf("%d objects, %d updates, median of %d; %d cores, %s\n", o.objects, o.updates, o.rounds, runtime.NumCPU(), runtime.Version())
 	for encoding := range strings.SplitSeq(o.encodings, ",") {

@@ -35,7 +35,7 @@ type web struct {
 }
 
 // createWeb creates the workload and does not wait for it.
-func createWeb(t *testing.T, cluster *rig.Cluster, node *rig.Node, name string) *web {
+func createWeb(t testing.TB, cluster *rig.Cluster, node *rig.Node, name string) *web {
 	t.Helper()
 	w := &web{cluster: cluster, node: node, name: name + "-" + node.Name}
 	cluster.Apply(t, strings.NewReplacer("$NAME", w.name, "$NODE", node.Name, "$IMAGE", image.BusyboxName).Replace(webManifests))
@@ -46,7 +46,7 @@ func createWeb(t *testing.T, cluster *rig.Cluster, node *rig.Node, name string) 
 }
 
 // awaitService waits until the node reaches the pod through its ClusterIP.
-func (w *web) awaitService(t *testing.T) {
+func (w *web) awaitService(t testing.TB) {
 	t.Helper()
 	rig.Eventually(t, patience, w.name+" answers through its Service", func(ctx context.Context) error {
 		body, err := w.node.Get(ctx, "http://"+w.clusterIP+"/config/value")
@@ -128,7 +128,7 @@ func expectWithin(text, want string, err error) error {
 	return err
 }
 
-func requireNoExits(t *testing.T, node *rig.Node) {
+func requireNoExits(t testing.TB, node *rig.Node) {
 	t.Helper()
 	for _, component := range []rig.Component{rig.Containerd, rig.Holdfast, rig.Kubelet, rig.KubeProxy} {
 		if exits := node.Exits(component); exits != 0 {

@@ -23,6 +23,9 @@ import (
 // not, upstream is away and nothing has been written.
 func (x *exchange) relay(kind upstream.Kind, record recorder) bool {
 	p := x.proxy
+	if x.offline = p.Pool.Outage(); x.offline != nil {
+		return false
+	}
 	x.kind = kind
 	if x.recordable() {
 		x.record = record
@@ -31,7 +34,7 @@ func (x *exchange) relay(kind upstream.Kind, record recorder) bool {
 	if kind == upstream.Watch {
 		relays = p.watchRelays
 	}
-	if x.record != nil && p.Pool.IsOnline() {
+	if x.record != nil {
 		p.Identities.Learn(x.caller)
 	}
 	relays.ServeHTTP(x.w, x.r)

@@ -138,6 +138,14 @@ func (p *Pool) Online() <-chan struct{} {
 // IsOnline reports whether a server is available.
 func (p *Pool) IsOnline() bool { return isClosed(p.Online()) }
 
+// Outage returns the error that Do would give at once, or nil while a server is available.
+func (p *Pool) Outage() *OfflineError {
+	if p.IsOnline() {
+		return nil
+	}
+	return &OfflineError{Reason: p.servers[0].currentSpell().reason}
+}
+
 func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:

@@ -1,0 +1,80 @@
+//go:build node
+
+package node_test
+
+import (
+	"context"
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/holdfast-edge/holdfast/test/node/rig"
+)
+
+var idleFor = flag.Duration("idle", 10*time.Minute, "how long BenchmarkNode watches an idle node; ten minutes hold one of each periodic write")
+
+func counter(b *testing.B, node *rig.Node, script string) float64 {
+	b.Helper()
+	value, err := strconv.ParseFloat(strings.TrimSpace(node.Run(b, "sh", "-c", script)), 64)
+	rig.Must(b, err)
+	return value
+}
+
+const (
+	linkBytes    = `awk '$1 == "eth0:" {print $2 + $10}' /proc/net/dev`
+	bytesWritten = `awk '$1 == "write_bytes:" {print $2}' /proc/$(pidof holdfast)/io`
+	residentKB   = `awk '$1 == "VmRSS:" {print $2}' /proc/$(pidof holdfast)/status`
+)
+
+// BenchmarkNode prints what restarts cost a real node's link, and what idling costs its flash.
+func BenchmarkNode(b *testing.B) {
+	cluster := rig.Start(b, rig.Options{})
+	addMegabyteOfServices(b, cluster)
+	nodes := []*rig.Node{
+		cluster.AddNode(b, "default", rig.NodeOptions{Holdfast: true}),
+		cluster.AddNode(b, "resuming", rig.NodeOptions{Holdfast: true, HoldfastArgs: []string{"--resume-lists"}}),
+	}
+	for _, node := range nodes {
+		createWeb(b, cluster, node, "web").awaitService(b)
+	}
+	// Each restart gets the same time, so that both nodes' heartbeats weigh the same.
+	const window = 30 * time.Second
+	time.Sleep(window / 2)
+	fmt.Println("| KB over the link in 30 s | default | --resume-lists |")
+	for _, component := range []rig.Component{"", rig.Kubelet, rig.KubeProxy, rig.Holdfast} {
+		var before []float64
+		for _, node := range nodes {
+			if before = append(before, counter(b, node, linkBytes)); component != "" {
+				node.Signal(b, component, "TERM")
+			}
+		}
+		time.Sleep(window)
+		fmt.Printf("| restart of %q | %.0f | %.0f |\n", component,
+			(counter(b, nodes[0], linkBytes)-before[0])/1e3, (counter(b, nodes[1], linkBytes)-before[1])/1e3)
+	}
+	before := counter(b, nodes[0], bytesWritten)
+	time.Sleep(*idleFor)
+	b.ReportMetric((counter(b, nodes[0], bytesWritten)-before)/1e6*float64(24*time.Hour)/float64(*idleFor), "MB-written/day")
+	b.ReportMetric(counter(b, nodes[0], residentKB)*1024/1e6, "MB-resident")
+}
+
+func addMegabyteOfServices(b *testing.B, cluster *rig.Cluster) {
+	for i := range 50 {
+		var note strings.Builder
+		for note.Len() < 20_000 {
+			note.WriteString(rand.Text())
+		}
+		_, err := cluster.Client.CoreV1().Services(metav1.NamespaceDefault).Create(context.Background(), &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("filler-", i), Annotations: map[string]string{"note": note.String()}},
+			Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
+		}, metav1.CreateOptions{})
+		rig.Must(b, err)
+	}
+}
