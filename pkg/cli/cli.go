@@ -22,7 +22,7 @@ func Main(args []string) int {
 	root := command.New()
 	root.SetArgs(append([]string{}, args...))
 	if err := root.ExecuteContext(ctx); err != nil {
-		if code := command.ExitCode(0); errors.As(err, &code) {
+		if code := command.ExitCodeError(0); errors.As(err, &code) {
 			return int(code)
 		}
 		fmt.Fprintln(os.Stderr, "holdfast:", command.Printable(err.Error()))

@@ -177,12 +177,12 @@ func (f *sliceFollower) takeHistory() []string {
 	return history
 }
 
-func (s site) wantSlice(c client, name string, entries ...string) {
+func (s site) wantSlice(c client, entries ...string) {
 	s.t.Helper()
 	slice := &discoveryv1.EndpointSlice{}
-	c.get(s.slices() + "/" + name).want(http.StatusOK).into(slice)
+	c.get(s.slices() + "/v4").want(http.StatusOK).into(slice)
 	if got := describeSlice(slice); got != strings.Join(entries, ", ") {
-		s.t.Fatalf("slice %s has %q, want %q", name, got, entries)
+		s.t.Fatalf("the slice has %q, want %q", got, entries)
 	}
 }
 
@@ -210,14 +210,14 @@ func TestServicesFollowLocalPodsThroughAnOutage(t *testing.T) {
 		informer.takeHistory()
 
 		s.restart()
-		s.wantSlice(s.operator, "v4", newIP+" ready", remote)
+		s.wantSlice(s.operator, newIP+" ready", remote)
 
 		// Meanwhile the control plane has given up on the node's pods.
 		s.publish("v4", oldIP, false, false)
 		s.reconnect()
 		s.operator.awaitLive(s.slices())
-		s.wantSlice(s.operator, "v4", newIP+" ready", remote)
-		s.wantSlice(s.direct, "v4", oldIP+" down", remote)
+		s.wantSlice(s.operator, newIP+" ready", remote)
+		s.wantSlice(s.direct, oldIP+" down", remote)
 
 		// Only one slice catches up. The other's clients are corrected when the overlay ends.
 		s.report(podStatus(true, newIP, newIPv6)).wantLive(http.StatusOK)
@@ -244,7 +244,7 @@ func TestUnchangedPodStaysReadyOnReconnect(t *testing.T) {
 	s.publish("v4", oldIP, false, false)
 	s.reconnect()
 	s.operator.awaitLive(s.slices())
-	s.wantSlice(s.operator, "v4", oldIP+" ready", remote)
+	s.wantSlice(s.operator, oldIP+" ready", remote)
 }
 
 func TestOverlayFollowsKubernetesRules(t *testing.T) {
@@ -280,7 +280,7 @@ func TestOverlayFollowsKubernetesRules(t *testing.T) {
 		s.cut()
 		s.report(r.status).wantRefused()
 
-		s.wantSlice(s.operator, "v4", r.slice...)
+		s.wantSlice(s.operator, r.slice...)
 		endpoints.Reset()
 		s.operator.cached(s.path("endpoints", "web")).into(endpoints)
 		got := ""
@@ -309,5 +309,5 @@ func TestOnlyTheNodeMovesItsEndpoints(t *testing.T) {
 	impostor := s
 	impostor.fixture = &fixture{t: t, ns: s.ns, node: s.operator.named("kubelet/v1.34.3")}
 	impostor.report(podStatus(true, newIP)).wantRefused()
-	s.wantSlice(s.operator, "v4", oldIP+" ready", remote)
+	s.wantSlice(s.operator, oldIP+" ready", remote)
 }

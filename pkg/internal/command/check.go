@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	exitErrors   ExitCode = 2
-	exitWarnings ExitCode = 3
+	errNotReady ExitCodeError = 2
+	errWarnings ExitCodeError = 3
 )
 
 func newCheck() *cobra.Command {
@@ -28,9 +28,9 @@ func newCheck() *cobra.Command {
 			case err != nil:
 				return err
 			case !result.Ready:
-				return exitErrors
+				return errNotReady
 			case len(result.Problems) > 0:
-				return exitWarnings
+				return errWarnings
 			}
 			return nil
 		},

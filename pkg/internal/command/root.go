@@ -24,10 +24,10 @@ func New() *cobra.Command {
 	return root
 }
 
-// ExitCode is the error of a command that has said all that it has to.
-type ExitCode int
+// ExitCodeError is the error of a command that has said all that it has to.
+type ExitCodeError int
 
-func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+func (c ExitCodeError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Printable makes text safe for one line of a terminal.
 func Printable(text string) string {

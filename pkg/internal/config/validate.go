@@ -89,8 +89,9 @@ func checkClients(clients []cache.ClientPolicy) error {
 }
 
 func checkResources(names []string) error {
+	valid := regexp.MustCompile(`^([a-z0-9-]+(\.[a-z0-9-]+)*|serviceaccounts/token)$`)
 	for _, name := range names {
-		if valid, _ := regexp.MatchString(`^([a-z0-9-]+(\.[a-z0-9-]+)*|serviceaccounts/token)$`, name); !valid {
+		if !valid.MatchString(name) {
 			return fmt.Errorf("%q is no resource; write its plural in lower case, with its group: secrets, leases.coordination.k8s.io", name)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
@@ -103,9 +104,14 @@ func (c Client) List(ctx context.Context, r Request, visit func(wire.Item) error
 	}
 }
 
-// CurrentRV returns upstream's version of a query, for the price of one object's metadata.
+// CurrentRV returns upstream's version of a query, from a consistent list of at most one item.
 func (c Client) CurrentRV(ctx context.Context, credential upstream.Credential, query request.Query) (wire.RV, error) {
-	head, err := c.Page(ctx, ForQuery(credential, query.In(request.Metadata), wire.Protobuf), 1, "", func(wire.Item) error { return nil })
+	list := ForQuery(credential, query.In(request.Metadata), wire.Protobuf)
+	if !strings.Contains(query.FieldSelector(), request.NameField+"=") {
+		// Even one item's metadata can be tens of kilobytes.
+		list.Query.Set("fieldSelector", strings.TrimPrefix(query.Fields+","+request.NameField+"=holdfast-version-probe", ","))
+	}
+	head, err := c.Page(ctx, list, 1, "", func(wire.Item) error { return nil })
 	rv, _ := wire.ParseRV(head.RV)
 	return rv, err
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -210,7 +211,7 @@ func (s *scanner) skipEscape() error {
 		return err
 	}
 	if escape[0] != 'u' {
-		if !bytes.Contains([]byte(`"\/bfnrt`), escape) {
+		if strings.IndexByte(`"\/bfnrt`, escape[0]) < 0 {
 			return ErrMalformed
 		}
 		return nil
