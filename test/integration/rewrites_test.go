@@ -150,4 +150,14 @@ func TestTolerationPolicy(t *testing.T) {
 	want("unreachable not-ready /30", briefly(""))
 	label("null")
 	want("not-ready/300 unreachable/300")
+
+	// The manual's way for a pod that exists already.
+	f.create(f.path("pods"), newPod("old", f.ns))
+	const patch = `[{"op":"remove","path":"/spec/tolerations/0/tolerationSeconds"},{"op":"remove","path":"/spec/tolerations/1/tolerationSeconds"}]`
+	f.kubectl(f.operatorKubeconfig(), "patch pod old --type=json -p "+patch).wantSuccess(t)
+	old := &corev1.Pod{}
+	f.direct.get(f.path("pods", "old")).into(old)
+	if own := old.Spec.Tolerations; len(own) != 2 || own[0].TolerationSeconds != nil || own[1].TolerationSeconds != nil {
+		t.Fatalf("the patched pod has the tolerations %v", own)
+	}
 }
