@@ -28,10 +28,21 @@ func counter(b *testing.B, node *rig.Node, script string) float64 {
 }
 
 const (
-	linkBytes    = `awk '$1 == "eth0:" {print $2 + $10}' /proc/net/dev`
-	bytesWritten = `awk '$1 == "write_bytes:" {print $2}' /proc/$(pidof holdfast)/io`
-	residentKB   = `awk '$1 == "VmRSS:" {print $2}' /proc/$(pidof holdfast)/status`
+	linkBytes  = `awk '$1 == "eth0:" {print $2 + $10}' /proc/net/dev`
+	residentKB = `awk '$1 == "VmRSS:" {print $2}' /proc/$(pidof holdfast)/status`
 )
+
+// bytesWritten does not use /proc/PID/io, which charges a 4 KB write with its whole folio of up to 2 MB.
+func bytesWritten(b *testing.B, node *rig.Node) float64 {
+	b.Helper()
+	metrics, err := node.Get(b.Context(), "http://127.0.0.1:10267/metrics")
+	rig.Must(b, err)
+	_, rest, _ := strings.Cut(metrics, "\nholdfast_cache_written_bytes_total ")
+	var value float64
+	_, err = fmt.Sscan(rest, &value)
+	rig.Must(b, err)
+	return value
+}
 
 // BenchmarkNode prints what restarts cost a real node's link, and what idling costs its flash.
 func BenchmarkNode(b *testing.B) {
@@ -59,9 +70,9 @@ func BenchmarkNode(b *testing.B) {
 		fmt.Printf("| restart of %q | %.0f | %.0f |\n", component,
 			(counter(b, nodes[0], linkBytes)-before[0])/1e3, (counter(b, nodes[1], linkBytes)-before[1])/1e3)
 	}
-	before := counter(b, nodes[0], bytesWritten)
+	before := bytesWritten(b, nodes[0])
 	time.Sleep(*idleFor)
-	b.ReportMetric((counter(b, nodes[0], bytesWritten)-before)/1e6*float64(24*time.Hour)/float64(*idleFor), "MB-written/day")
+	b.ReportMetric((bytesWritten(b, nodes[0])-before)/1e6*float64(24*time.Hour)/float64(*idleFor), "MB-written/day")
 	b.ReportMetric(counter(b, nodes[0], residentKB)*1024/1e6, "MB-resident")
 }
 

@@ -17,7 +17,7 @@ RIG_COREDNS=$(test/conda.sh coredns=1.8.4 coredns)
 build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
 RIG_HOLDFAST=$build/holdfast
-CGO_ENABLED=0 go build -o "$RIG_HOLDFAST" ./cmd/holdfast
+CGO_ENABLED=0 go build -trimpath -o "$RIG_HOLDFAST" ./cmd/holdfast
 
 export RIG_COREDNS RIG_KUBE_BIN RIG_HOLDFAST
 go test -tags node -count=1 -timeout=15m -v ./test/node "$@"

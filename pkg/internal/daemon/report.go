@@ -37,6 +37,7 @@ func (d *daemon) check() check.Report {
 func (d *daemon) observe() metrics.State {
 	report := d.check()
 	state := metrics.State{Status: d.status(), CheckErrors: report.Count(check.Error), CheckWarnings: report.Count(check.Warning)}
+	state.Written = d.Store.Stats().WrittenBytes
 	state.Sent, state.Received = d.Pool.Traffic()
 	for _, entry := range d.Cache.Entries() {
 		if entry.Stored && !entry.Single && entry.Idle < 10*time.Minute {

@@ -12,6 +12,7 @@ import (
 type State struct {
 	Status         status.Status
 	Sent, Received int64
+	Written        int64
 	// OldestView is the age of the least recently confirmed view that is being watched or read.
 	OldestView time.Duration
 	// CheckErrors and CheckWarnings count what holdfast check would print.
@@ -56,6 +57,7 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("cache_file_bytes", "The size of cache.db.", float64(s.Cache.FileBytes))
 	gauge("cache_stale_views", "Views that wait for a new snapshot.", float64(s.Cache.StaleViews))
 	gauge("cache_oldest_view_age_seconds", "Time since upstream confirmed the oldest view that is in use.", state.OldestView.Seconds())
+	counter("cache_written_bytes_total", "Bytes written to cache.db.", float64(state.Written))
 	counter("cache_failed_writes_total", "Writes that failed, or were dropped because the disk was too slow.", float64(s.Cache.FailedWrites))
 	counter("cache_damaged_total", "Values, views and files that failed verification.", float64(s.Cache.Damaged))
 	counter("cache_drift_total", "Watched views that were found to differ from upstream.", float64(s.Cache.Drifted))

@@ -93,6 +93,7 @@ func (s *Store) copyAside() (err error) {
 		if err := tx.Commit(); err != nil {
 			return err
 		}
+		s.noteCommit(tx)
 		tx, err = db.Begin(true)
 		return err
 	})
@@ -105,5 +106,6 @@ func (s *Store) copyAside() (err error) {
 	if err := tx.Commit(); err != nil {
 		return err
 	}
+	s.noteCommit(tx)
 	return db.Sync()
 }

@@ -46,6 +46,7 @@ type Store struct {
 	// rebuildDue is set when a page turns out to be broken.
 	rebuildDue atomic.Bool
 	damaged    atomic.Int64
+	written    atomic.Int64
 	journal
 }
 
@@ -146,6 +147,12 @@ func (s *Store) ReportDamage(where string) {
 	s.options.Log.Error("found damaged data in the cache; it will not be served", "in", where)
 }
 
+// noteCommit counts a commit's pages, and its meta page.
+func (s *Store) noteCommit(tx *bolt.Tx) {
+	stats := tx.Stats()
+	s.written.Add(stats.GetPageAlloc() + pageSize)
+}
+
 // Stats describes the store.
 type Stats struct {
 	Available bool
@@ -153,6 +160,7 @@ type Stats struct {
 	Problem      error
 	FileBytes    int64
 	FreeBytes    int64
+	WrittenBytes int64
 	Pending      int
 	FailedWrites int64
 	Damaged      int64
@@ -167,6 +175,7 @@ func (s *Store) Stats() Stats {
 		Problem:      errors.Join(s.unusable, s.failure),
 		FileBytes:    s.fileBytes,
 		FreeBytes:    s.freeBytes,
+		WrittenBytes: s.written.Load(),
 		Pending:      len(s.queue) + s.applying,
 		FailedWrites: s.failedWrites,
 		Damaged:      s.damaged.Load(),

@@ -63,6 +63,7 @@ func (tx *Tx) commit() error {
 		if err = tx.bolt.Commit(); err != nil && !isCurrent(db, id) {
 			return err
 		}
+		tx.store.noteCommit(tx.bolt)
 	}
 	tx.end(true)
 	return err
