@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/holdfast-edge/holdfast/test/env"
@@ -71,9 +72,11 @@ func TestEtcdRestoreReplacesViewsAndExpiresWatches(t *testing.T) {
 	f.remove("deleted")
 	f.putAll("undone")
 	agent := f.as(f.addReader("agent"))
-	agent.warm(f.configMaps())
 	f.operator.warm(f.configMap("changed"))
 	last := f.operator.warm(f.configMaps()).rv()
+	// The view that is furthest ahead belongs to an account that the restore undoes.
+	f.create(f.path("secrets"), &corev1.Secret{ObjectMeta: named("later")})
+	agent.warm(f.configMaps())
 
 	f.cluster.Kill()
 	held := f.operator.watch(watching(f.configMaps(), last))

@@ -90,21 +90,14 @@ func (c *Controller) differs(key cache.Key, theirs versions, rv wire.RV) bool {
 	return rv == 0 || entry.Changed <= rv
 }
 
-// queueRestoreChecks picks, for each resource, the view that is furthest ahead.
+// queueRestoreChecks picks each identity's view of each resource that is furthest
+// ahead. No identity can check for another, since a restore may have undone its account.
 func (c *Controller) queueRestoreChecks() {
-	furthest := map[request.Resource]cache.Entry{}
-	usable := func(e cache.Entry) bool {
-		_, ok := c.Identities.Credential(e.Key.Identity)
-		return ok
-	}
+	furthest := map[cache.Key]cache.Entry{}
 	for _, entry := range c.Cache.Entries() {
-		if !entry.Listed || entry.RV == 0 || entry.Withheld {
-			continue
-		}
-		resource := entry.Key.Query.Resource
-		best, seen := furthest[resource]
-		if !seen || usable(entry) && !usable(best) || usable(entry) == usable(best) && entry.RV > best.RV {
-			furthest[resource] = entry
+		family := cache.Key{Identity: entry.Key.Identity, Query: request.Query{Resource: entry.Key.Query.Resource}}
+		if entry.Listed && !entry.Withheld && entry.RV > furthest[family].RV {
+			furthest[family] = entry
 		}
 	}
 	for _, entry := range furthest {
