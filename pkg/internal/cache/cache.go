@@ -162,7 +162,7 @@ func (c *Cache) open(client Client, query request.Query) *view {
 }
 
 func (c *Cache) add(key Key, u use) *view {
-	v := &view{key: key, use: u}
+	v := &view{key: key, row: rowKey(key), use: u}
 	c.views[key] = v
 	if key.Query.Name == "" {
 		c.lists[key.family()] = append(c.lists[key.family()], v)

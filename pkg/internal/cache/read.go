@@ -142,7 +142,7 @@ type reading struct {
 
 func (r *reading) load(views []*view) {
 	for _, v := range views {
-		h, found, err := headers.Get(r.tx, rowKey(v.key))
+		h, found, err := headers.GetMemoized(r.tx, v.row, &v.read)
 		switch {
 		case err != nil || !found:
 			r.cache.damaged(v)

@@ -117,7 +117,7 @@ func (c *Cache) restored(resource request.Resource) {
 }
 
 func (c *Cache) supersede(v *view) {
-	c.store.Keep("supersede/"+rowKey(v.key), func(tx *store.Tx) error {
+	c.store.Keep("supersede/"+v.row, func(tx *store.Tx) error {
 		c.takeHeld(v)
 		d, err := c.edit(tx, v)
 		if err != nil || d.snapshot == nil {

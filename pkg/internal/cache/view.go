@@ -51,6 +51,9 @@ const headers store.Rows[header] = "views"
 // name, so it stands beside the lists and never changes them.
 type view struct {
 	key Key
+	// row is the key of its header, and read what that last decoded to.
+	row  string
+	read store.Memo[header]
 
 	// Guarded by Cache.mu:
 	use    use
@@ -130,9 +133,9 @@ func (c *Cache) writeHeader(tx *store.Tx, v *view) error {
 	c.mu.Unlock()
 	switch listed {
 	case v:
-		return headers.Put(tx, rowKey(v.key), h)
+		return headers.Put(tx, v.row, h)
 	case nil:
-		return headers.Delete(tx, rowKey(v.key))
+		return headers.Delete(tx, v.row)
 	}
 	// The row now belongs to a newer view of the same key.
 	return nil
@@ -175,7 +178,7 @@ func (c *Cache) saveUse(v *view, urgent bool) {
 	if urgent {
 		name = "urgent-use/"
 	}
-	c.store.Keep(name+rowKey(v.key), func(tx *store.Tx) error {
+	c.store.Keep(name+v.row, func(tx *store.Tx) error {
 		c.mu.Lock()
 		latest := c.views[v.key]
 		c.mu.Unlock()

@@ -1,11 +1,6 @@
 package store
 
-import (
-	"encoding/json"
-	"errors"
-
-	bolt "go.etcd.io/bbolt"
-)
+import bolt "go.etcd.io/bbolt"
 
 // Tx is a transaction. A writing one spans many changes, and may stay open for
 // minutes while none of them is urgent.
@@ -106,82 +101,4 @@ func (tx *Tx) open(bucket, key, sealed []byte) ([]byte, error) {
 		tx.plain = value
 	}
 	return value, err
-}
-
-// Rows is a named bucket of JSON values.
-type Rows[T any] string
-
-func (r Rows[T]) bucket() []byte { return []byte("t/" + r) }
-
-// Get returns one row.
-func (r Rows[T]) Get(tx *Tx, key string) (row T, found bool, err error) {
-	bucket := tx.bolt.Bucket(r.bucket())
-	if bucket == nil {
-		return row, false, nil
-	}
-	sealed := bucket.Get([]byte(key))
-	if sealed == nil {
-		return row, false, nil
-	}
-	row, err = r.decode(tx, []byte(key), sealed)
-	return row, err == nil, err
-}
-
-func (r Rows[T]) decode(tx *Tx, key, sealed []byte) (row T, err error) {
-	value, err := tx.open(r.bucket(), key, sealed)
-	if err != nil || json.Unmarshal(value, &row) != nil {
-		return row, ErrDamaged
-	}
-	return row, nil
-}
-
-// Put writes one row.
-func (r Rows[T]) Put(tx *Tx, key string, row T) error {
-	value, err := json.Marshal(row)
-	if err != nil {
-		return err
-	}
-	bucket, err := tx.bolt.CreateBucketIfNotExists(r.bucket())
-	if err != nil {
-		return err
-	}
-	return bucket.Put([]byte(key), tx.seal(r.bucket(), []byte(key), value))
-}
-
-// Delete removes one row.
-func (r Rows[T]) Delete(tx *Tx, key string) error {
-	bucket := tx.bolt.Bucket(r.bucket())
-	if bucket == nil {
-		return nil
-	}
-	tx.dirty = true
-	return bucket.Delete([]byte(key))
-}
-
-// Load visits every sound row. It reports the damaged ones and has them removed.
-func (r Rows[T]) Load(s *Store, visit func(key string, row T)) {
-	err := s.Read(func(tx *Tx) error {
-		bucket := tx.bolt.Bucket(r.bucket())
-		if bucket == nil {
-			return nil
-		}
-		return bucket.ForEach(func(rawKey, sealed []byte) error {
-			key := string(rawKey)
-			if row, err := r.decode(tx, rawKey, sealed); err == nil {
-				visit(key, row)
-				return nil
-			}
-			s.ReportDamage(string(r))
-			s.Submit(Change{Apply: func(tx *Tx) error {
-				if _, _, err := r.Get(tx, key); err == nil {
-					return nil
-				}
-				return r.Delete(tx, key)
-			}})
-			return nil
-		})
-	})
-	if errors.Is(err, ErrDamaged) {
-		s.ReportDamage(string(r))
-	}
 }

@@ -6,7 +6,6 @@
 package main
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -22,7 +21,17 @@ import (
 
 type answer struct {
 	contentType string
-	body        bytes.Buffer
+	// chunks spares the copying that one growing buffer would take.
+	chunks [][]byte
+}
+
+func (a *answer) Write(p []byte) (int, error) {
+	if last := len(a.chunks) - 1; last < 0 || cap(a.chunks[last])-len(a.chunks[last]) < len(p) {
+		a.chunks = append(a.chunks, make([]byte, 0, len(p)<<min(len(a.chunks), 5)))
+	}
+	last := &a.chunks[len(a.chunks)-1]
+	*last = append(*last, p...)
+	return len(p), nil
 }
 
 type floor struct {
@@ -65,7 +74,7 @@ func (f *floor) keep(resp *http.Response) error {
 		resp.Body = struct {
 			io.Reader
 			io.Closer
-		}{io.TeeReader(resp.Body, &kept.body), resp.Body}
+		}{io.TeeReader(resp.Body, kept), resp.Body}
 	}
 	return nil
 }
@@ -82,5 +91,7 @@ func (f *floor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", kept.contentType)
-	_, _ = w.Write(kept.body.Bytes())
+	for _, chunk := range kept.chunks {
+		_, _ = w.Write(chunk)
+	}
 }
