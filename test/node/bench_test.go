@@ -48,9 +48,11 @@ func bytesWritten(b *testing.B, node *rig.Node) float64 {
 func BenchmarkNode(b *testing.B) {
 	cluster := rig.Start(b, rig.Options{})
 	addMegabyteOfServices(b, cluster)
+	// Without it kubelet repeats a warning Event for each pod every minute, and the node is not idle.
+	const dns = "clusterDNS: [10.96.0.10]\n"
 	nodes := []*rig.Node{
-		cluster.AddNode(b, "default", rig.NodeOptions{Holdfast: true}),
-		cluster.AddNode(b, "resuming", rig.NodeOptions{Holdfast: true, HoldfastArgs: []string{"--resume-lists"}}),
+		cluster.AddNode(b, "default", rig.NodeOptions{Holdfast: true, KubeletConfig: dns}),
+		cluster.AddNode(b, "resuming", rig.NodeOptions{Holdfast: true, KubeletConfig: dns, HoldfastArgs: []string{"--resume-lists"}}),
 	}
 	for _, node := range nodes {
 		createWeb(b, cluster, node, "web").awaitService(b)
