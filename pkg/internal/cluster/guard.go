@@ -170,7 +170,8 @@ func (g *Guard) check(ctx context.Context) bool {
 	case <-g.wake:
 	default:
 	}
-	current, listeners := reconnects == g.reconnects, g.listeners
+	// The API server hangs up on a caller that it does not know, so asking again would reconnect without end.
+	current, listeners := reconnects == g.reconnects || fetch.Code(err) != 0, g.listeners
 	if current {
 		close(g.checked)
 	}

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -78,6 +79,11 @@ func (s *server) address(ctx context.Context, req *http.Request, credential Cred
 	if target.RawPath != "" {
 		target.RawPath = s.url.EscapedPath() + target.RawPath
 	}
+	if req.GetBody != nil {
+		out.Body, _ = req.GetBody()
+		// Only Holdfast may decide to send a write again.
+		out.GetBody = nil
+	}
 	out.URL, out.Host, out.RequestURI = &target, "", ""
 	if credential.Certificate != nil {
 		// Should upstream reject the certificate, it would fall back on the token.
@@ -89,8 +95,12 @@ func (s *server) address(ctx context.Context, req *http.Request, credential Cred
 }
 
 func (a *attempt) roundTrip(ctx context.Context, req *http.Request, credential Credential) (*http.Response, error) {
+	certificate := credential.Certificate
+	if certificate == nil && req.Header.Get("Authorization") == "" {
+		certificate = anonymous
+	}
 	var err error
-	if a.conn, err = a.server.connect(ctx, credential.Certificate, req.Header.Get("Upgrade") != "", a.patience); err != nil {
+	if a.conn, err = a.server.connect(ctx, certificate, req.Header.Get("Upgrade") != "", a.patience); err != nil {
 		return nil, err
 	}
 	a.mu.Lock()
@@ -99,6 +109,7 @@ func (a *attempt) roundTrip(ctx context.Context, req *http.Request, credential C
 	a.mu.Unlock()
 	resp, err := a.conn.session.RoundTrip(req)
 	if err != nil {
+		a.sent = !wasTurnedAway(err)
 		return nil, fmt.Errorf("%w: %w", errBroken, err)
 	}
 	if isImpostor(resp) {
@@ -106,6 +117,17 @@ func (a *attempt) roundTrip(ctx context.Context, req *http.Request, credential C
 		return nil, fmt.Errorf("something other than the API server answered, with status %d", resp.StatusCode)
 	}
 	return resp, nil
+}
+
+// anonymous is no certificate at all. It gives anonymous requests connections
+// of their own, because the API server ends any connection that carries one.
+var anonymous = &tls.Certificate{}
+
+// wasTurnedAway recognizes the errors, which http2 does not export, of a
+// request that the server has promised not to act on, or that never left.
+func wasTurnedAway(err error) bool {
+	text := err.Error()
+	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "client conn not usable") || strings.Contains(text, "REFUSED_STREAM")
 }
 
 // isImpostor recognizes a balancer with no backend, and a captive portal.

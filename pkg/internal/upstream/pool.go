@@ -2,10 +2,12 @@
 package upstream
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"hash/fnv"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -198,8 +200,11 @@ func (p *Pool) announce(s *server, available bool) {
 }
 
 // Do sends a request, whose URL needs only a path and a query. The error is an
-// *OfflineError unless the request's own context has ended.
+// *OfflineError unless the request's own context or body has failed.
 func (p *Pool) Do(req *http.Request, credential Credential, kind Kind) (*http.Response, error) {
+	if err := keepBody(req); err != nil {
+		return nil, err
+	}
 	first, started := 0, now()
 	if p.options.RoundRobin {
 		first = int((p.turn.Add(1) - 1) % uint64(len(p.servers)))
@@ -223,8 +228,24 @@ func (p *Pool) Do(req *http.Request, credential Credential, kind Kind) (*http.Re
 	return nil, failure
 }
 
+// maxKeptBody bounds the request bodies that can be sent again.
+const maxKeptBody = 1 << 20
+
+func keepBody(req *http.Request) error {
+	if isRewindable(req) || req.ContentLength <= 0 || req.ContentLength > maxKeptBody {
+		return nil
+	}
+	body, err := io.ReadAll(req.Body)
+	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	return err
+}
+
+func isRewindable(req *http.Request) bool {
+	return req.Body == nil || req.Body == http.NoBody || req.GetBody != nil
+}
+
 func mayRepeat(req *http.Request, kind Kind) bool {
-	return kind.repeatable() && (req.Body == nil || req.Body == http.NoBody)
+	return kind.repeatable() && isRewindable(req)
 }
 
 // probeOthers finds out, while one server is quiet, whether its neighbours are too.

@@ -27,6 +27,9 @@ const (
 	// readyFor is how long a passed /readyz vouches for a server whose requests are slow.
 	readyFor = 2 * time.Second
 
+	// maxTurnedAway bounds the tries of a request on connections that the server is winding down.
+	maxTurnedAway = 8
+
 	firstProbeAfter = 250 * time.Millisecond
 	maxProbeAfter   = 5 * time.Second
 )
@@ -201,7 +204,7 @@ func (s *server) do(req *http.Request, credential Credential, kind Kind) (*http.
 		}
 		a := &attempt{server: s, kind: kind, patience: silenceLimit, during: during}
 		resp, err := a.send(req, credential)
-		sent = sent || a.sent
+		sent = sent || a.sent || a.conn != nil && !isRewindable(req)
 		switch {
 		case err == nil && (resp.StatusCode < http.StatusInternalServerError || s.vouchesFor(req.Context(), kind)):
 			return resp, nil
@@ -210,6 +213,8 @@ func (s *server) do(req *http.Request, credential Credential, kind Kind) (*http.
 			err = errEnded
 		case req.Context().Err() != nil:
 			return nil, req.Context().Err()
+		case errors.Is(err, errBroken) && !a.sent && a.conn != nil && try < maxTurnedAway && isRewindable(req):
+			continue
 		case errors.Is(err, errBroken) && try == 0 && started.ago() < pingAfter && mayRepeat(req, kind):
 			continue
 		case errors.Is(err, errBroken):
