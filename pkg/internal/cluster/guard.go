@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -55,7 +56,7 @@ type Options struct {
 type Guard struct {
 	options Options
 	table   *store.Table[fingerprint]
-	wake    chan struct{}
+	wake    wake.Signal
 
 	mu      sync.Mutex
 	known   fingerprint
@@ -68,7 +69,7 @@ type Guard struct {
 
 // NewGuard compares what can be compared without the network.
 func NewGuard(options Options) *Guard {
-	g := &Guard{options: options, table: store.NewTable[fingerprint](options.Store, "cluster"), wake: make(chan struct{}, 1), checked: make(chan struct{})}
+	g := &Guard{options: options, table: store.NewTable[fingerprint](options.Store, "cluster"), wake: wake.New(), checked: make(chan struct{})}
 	g.known, _ = g.table.Get(rowKey)
 	if g.foreign = g.known.isOther(g.authorities()); g.foreign {
 		options.Log.Warn("the cache was made under another CA; it is not served until upstream shows that it is the same cluster")
@@ -110,10 +111,7 @@ func (g *Guard) Reconnected() {
 	default:
 	}
 	g.reconnects++
-	select {
-	case g.wake <- struct{}{}:
-	default:
-	}
+	g.wake.Send()
 }
 
 // Checked returns a channel that is closed when answers may be recorded.

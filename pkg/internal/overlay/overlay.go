@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
 )
@@ -73,7 +74,7 @@ type Overlay struct {
 	options Options
 	table   *store.Table[picture]
 	current atomic.Pointer[picture]
-	wake    chan struct{}
+	wake    wake.Signal
 
 	// mu orders the updates.
 	mu sync.Mutex
@@ -84,7 +85,7 @@ type Overlay struct {
 
 // New loads the overlay, which outlasts a restart of Holdfast but not a reboot.
 func New(options Options) *Overlay {
-	o := &Overlay{options: options, table: store.NewTable[picture](options.Store, "overlay"), wake: make(chan struct{}, 1), onlineSince: time.Now()}
+	o := &Overlay{options: options, table: store.NewTable[picture](options.Store, "overlay"), wake: wake.New(), onlineSince: time.Now()}
 	p, found := o.table.Get(rowKey)
 	if p.BootID != options.BootID {
 		// A cache with no record of its boot may be from an earlier one.
@@ -129,10 +130,7 @@ func (o *Overlay) SetOnline(online bool) {
 		p.Engaged = true
 		return true
 	})
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
+	o.wake.Send()
 }
 
 // Refused learns from a status patch that got a 503.

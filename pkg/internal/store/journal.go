@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 )
 
 const (
@@ -36,7 +38,7 @@ func (c Change) lose() {
 }
 
 type journal struct {
-	wake chan struct{}
+	wake wake.Signal
 
 	mu     sync.Mutex
 	queue  []Change
@@ -57,14 +59,7 @@ type journal struct {
 }
 
 func newJournal() journal {
-	return journal{wake: make(chan struct{}, 1), kept: map[string]bool{}, drained: make(chan struct{})}
-}
-
-func (j *journal) signal() {
-	select {
-	case j.wake <- struct{}{}:
-	default:
-	}
+	return journal{wake: wake.New(), kept: map[string]bool{}, drained: make(chan struct{})}
 }
 
 // Submit queues a change, or loses it at once if the disk is too far behind.
@@ -112,7 +107,7 @@ func (j *journal) enqueue(change Change) {
 	j.queue = append(j.queue, change)
 	j.queued += change.Size + changeCost
 	if len(j.queue) == 1 || j.queued >= commitBytes {
-		j.signal()
+		j.wake.Send()
 	}
 }
 
@@ -144,7 +139,7 @@ func (s *Store) Sync(ctx context.Context) {
 	done := make(chan struct{})
 	s.syncs = append(s.syncs, done)
 	s.mu.Unlock()
-	s.signal()
+	s.wake.Send()
 	select {
 	case <-done:
 	case <-ctx.Done():
@@ -160,7 +155,7 @@ func (s *Store) Compact(ctx context.Context) error {
 	s.mu.Lock()
 	s.compactions = append(s.compactions, done)
 	s.mu.Unlock()
-	s.signal()
+	s.wake.Send()
 	select {
 	case err := <-done:
 		return err

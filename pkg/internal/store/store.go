@@ -124,7 +124,7 @@ func (s *Store) Read(read func(*Tx) error) error {
 		}
 		if errors.Is(err, errBrokenPage) {
 			s.rebuildDue.Store(true)
-			s.signal()
+			s.wake.Send()
 		}
 		return err
 	}

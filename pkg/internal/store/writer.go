@@ -47,7 +47,7 @@ func (s *Store) Run(ctx context.Context) {
 			case <-timer.C:
 			case <-ctx.Done():
 			}
-			s.signal()
+			s.wake.Send()
 		}
 	}
 	w.drain(true)

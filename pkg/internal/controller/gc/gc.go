@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
 )
 
@@ -28,7 +29,7 @@ var (
 type Controller struct {
 	controller.Environment
 	period time.Duration
-	full   chan struct{}
+	full   wake.Signal
 
 	// orphans holds the pod UIDs that the last pass found tokens for but no pod.
 	orphans map[string]bool
@@ -50,14 +51,9 @@ type counts struct {
 
 // Init implements controller.InitFunc.
 func Init(_ context.Context, env controller.Environment) (controller.Interface, bool, error) {
-	c := &Controller{Environment: env, period: min(env.Config.EraseUnusedAfter.Duration/4, time.Minute), full: make(chan struct{}, 1)}
-	c.full <- struct{}{}
-	env.Cache.OnFull(func() {
-		select {
-		case c.full <- struct{}{}:
-		default:
-		}
-	})
+	c := &Controller{Environment: env, period: min(env.Config.EraseUnusedAfter.Duration/4, time.Minute), full: wake.New()}
+	c.full.Send()
+	env.Cache.OnFull(c.full.Send)
 	return c, env.Store.Stats().Available, nil
 }
 

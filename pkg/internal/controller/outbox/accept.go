@@ -135,5 +135,5 @@ func (c *Controller) add(l letter) {
 	if len(c.letters) > maxEvents {
 		c.remove(c.oldest(), &c.counts.Dropped)
 	}
-	c.wake()
+	c.added.Send()
 }

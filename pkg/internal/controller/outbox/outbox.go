@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -55,7 +56,7 @@ type summary struct {
 type Controller struct {
 	controller.Environment
 	table *store.Table[letter]
-	added chan struct{}
+	added wake.Signal
 
 	mu       sync.Mutex
 	letters  map[string]summary
@@ -72,11 +73,11 @@ type counts struct {
 
 // Init implements controller.InitFunc.
 func Init(_ context.Context, env controller.Environment) (controller.Interface, bool, error) {
-	c := &Controller{Environment: env, table: store.NewTable[letter](env.Store, "outbox"), added: make(chan struct{}, 1), letters: map[string]summary{}}
+	c := &Controller{Environment: env, table: store.NewTable[letter](env.Store, "outbox"), added: wake.New(), letters: map[string]summary{}}
 	c.table.Load(func(key string, l letter) {
 		c.letters[key], c.sequence = summary{l.Sequence, likeness(l.Event)}, max(c.sequence, l.Sequence)
 	})
-	env.Guard.OnChecked(c.wake)
+	env.Guard.OnChecked(c.added.Send)
 	return c, env.Store.Stats().Available, nil
 }
 
@@ -91,13 +92,6 @@ func (c *Controller) DebuggingHandler() http.Handler {
 		c.counts.Waiting = len(c.letters)
 		return c.counts
 	})
-}
-
-func (c *Controller) wake() {
-	select {
-	case c.added <- struct{}{}:
-	default:
-	}
 }
 
 // Discard empties the outbox.

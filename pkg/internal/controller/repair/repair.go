@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 )
 
 // Name is the controller's name.
@@ -48,7 +49,7 @@ type Controller struct {
 	controller.Environment
 	queue controller.Queue[task]
 	// woken is signalled when the link or a credential has come, and waiting work may go on.
-	woken chan struct{}
+	woken wake.Signal
 
 	refills, verifications, failures atomic.Int64
 	// ticked is when the schedule last ran, in nanoseconds since started.
@@ -69,30 +70,23 @@ func Init(_ context.Context, env controller.Environment) (controller.Interface, 
 		return nil, false, nil
 	}
 	c := &Controller{
-		Environment: env, queue: controller.NewQueue[task](), woken: make(chan struct{}, 1), started: time.Now(),
+		Environment: env, queue: controller.NewQueue[task](), woken: wake.New(), started: time.Now(),
 		paces: map[cache.Key]pace{}, parked: map[task]bool{}, discovered: map[string]time.Time{},
 	}
 	env.Cache.OnStale(func(key cache.Key) { c.queue.AddAfter(task{job: refill, key: key}, c.delay(key)) })
-	env.Identities.OnPresented(func(string) { c.wake() })
+	env.Identities.OnPresented(func(string) { c.woken.Send() })
 	env.Guard.OnChecked(func() {
 		c.mu.Lock()
 		c.reconnected = true
 		clear(c.paces)
 		c.mu.Unlock()
-		c.wake()
+		c.woken.Send()
 	})
 	return c, true, nil
 }
 
 // Name implements controller.Interface.
 func (*Controller) Name() string { return Name }
-
-func (c *Controller) wake() {
-	select {
-	case c.woken <- struct{}{}:
-	default:
-	}
-}
 
 // Run implements controller.Interface.
 func (c *Controller) Run(ctx context.Context) {
