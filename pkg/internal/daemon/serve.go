@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
 	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
+	"github.com/holdfast-edge/holdfast/pkg/internal/tlsbatch"
 )
 
 // drainFor is how long requests in flight get to finish. Watches end at once.
@@ -127,7 +128,7 @@ func (d *daemon) serve(ctx context.Context) error {
 		secure := e.server.TLSConfig != nil
 		go func() {
 			if secure {
-				failed <- e.server.ServeTLS(e.listener, "", "")
+				failed <- e.server.ServeTLS(tlsbatch.Listener{Listener: e.listener}, "", "")
 			} else {
 				failed <- e.server.Serve(e.listener)
 			}

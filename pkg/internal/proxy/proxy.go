@@ -61,15 +61,15 @@ type Options struct {
 type Proxy struct {
 	Options
 	router *mux.Router
-	// Watches are many and mostly quiet, so they get smaller buffers.
-	relays, watchRelays *httputil.ReverseProxy
-	limiter             limiter
+	// They differ in their buffers: watches are many and mostly quiet, and lists are few and long.
+	relays, watchRelays, listRelays *httputil.ReverseProxy
+	limiter                         limiter
 }
 
 // New returns a Proxy.
 func New(options Options) *Proxy {
 	p := &Proxy{Options: options, limiter: newLimiter()}
-	p.relays, p.watchRelays = p.newReverseProxy(32<<10), p.newReverseProxy(8<<10)
+	p.relays, p.watchRelays, p.listRelays = p.newReverseProxy(32<<10), p.newReverseProxy(8<<10), p.newReverseProxy(wire.MaxRead)
 	// What a path means is upstream's to say, so it is not cleaned.
 	p.router = mux.NewRouter().SkipClean(true)
 	route := func(matches func(*request.Info) bool, serve func(*exchange)) {

@@ -33,6 +33,8 @@ func (x *exchange) relay(kind upstream.Kind, record recorder) bool {
 	relays := p.relays
 	if kind == upstream.Watch {
 		relays = p.watchRelays
+	} else if x.info.Verb == request.List && x.info.Query.Name == "" {
+		relays = p.listRelays
 	}
 	if x.record != nil {
 		p.Identities.Learn(x.caller)

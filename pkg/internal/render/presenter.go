@@ -106,6 +106,8 @@ func (p presenter) listHead() (wire.ListHead, error) {
 // item returns a stored item as a list in the client's format carries it.
 func (p presenter) item(stored wire.Item) (wire.Item, error) {
 	switch form := p.format.Form; {
+	case form == request.Whole && stored.Encoding == p.format.Encoding:
+		return stored, nil
 	case form == request.Whole:
 		return Convert(wire.Object{Type: p.wholeType(), Item: stored}, p.format.Encoding)
 	case form == request.Metadata:

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	writeBytes = 128 << 10
+	writeBytes = 256 << 10
 	// maxYAML bounds what is converted to YAML, which takes many times its size in memory.
 	maxYAML = 8 << 20
 )

@@ -17,7 +17,12 @@ type buffer struct {
 	err  error
 }
 
-const minRead = 2 << 10
+const (
+	minRead = 2 << 10
+	// MaxRead is what a list's window grows to while its source keeps filling it.
+	// Each read can cost a system call on either side, and a window update on the link.
+	MaxRead = 256 << 10
+)
 
 // fill reads at least one more byte, or sets err.
 func (b *buffer) fill() bool {
@@ -55,6 +60,13 @@ func (b *buffer) release() {
 		b.pos = 0
 	}
 	b.kept = b.pos
+}
+
+// widen doubles a window that its source has filled.
+func (b *buffer) widen() {
+	if b.src != nil && len(b.data) == cap(b.data) && cap(b.data) < MaxRead {
+		b.data = append(make([]byte, 0, min(2*cap(b.data), MaxRead)), b.data...)
+	}
 }
 
 // more reports whether a byte is left to read.

@@ -59,6 +59,7 @@ func SplitList(encoding Encoding, body []byte) (ListHead, []Item, error) {
 // Next returns an item that is valid until the next call, or io.EOF after the
 // end of a whole and well-formed list.
 func (r *ListReader) Next() (Item, error) {
+	r.widen()
 	r.release()
 	next := r.nextJSON
 	if r.encoding == Protobuf {

@@ -118,7 +118,7 @@ func TestAListIsReadInBoundedMemory(t *testing.T) {
 	for err == nil {
 		_, err = r.Next()
 	}
-	if !errors.Is(err, io.EOF) || cap(r.data) > 64<<10 {
+	if !errors.Is(err, io.EOF) || cap(r.data) > MaxRead {
 		t.Errorf("ended with %v and a buffer of %d bytes", err, cap(r.data))
 	}
 	for _, item := range []string{`"` + strings.Repeat("x", 2*MaxObjectSize), strings.Repeat("[", 2*MaxDepth)} {
