@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -109,6 +110,32 @@ func TestFaultBadDiskHarmsNeitherRelayingNorTheOldCopy(t *testing.T) {
 		f.wantCurrent(f.operator, f.configMaps())
 		check(t, differs("the damage found", f.status().Cache.Damaged, 0))
 	})
+}
+
+func TestFaultAListThatOutrunsTheDiskNeedsNoSecondFetch(t *testing.T) {
+	f, disk := prepareOnFaultyDisk(t)
+	// This is more than the write queue holds in memory.
+	const count, size = 50, 800 << 10
+	for i := range count {
+		f.put("large-"+strconv.Itoa(i), strings.Repeat("x", size))
+	}
+	f.boot().operator.warm(f.configMap("large-0"))
+	f.settle()
+	released := make(chan struct{})
+	release := sync.OnceFunc(func() { close(released) })
+	defer release()
+	disk.Inject(func(op faultfs.Op) syscall.Errno {
+		if op == faultfs.Sync {
+			<-released
+		}
+		return 0
+	})
+	f.operator.get(f.configMaps()).wantLive(http.StatusOK)
+	f.cut()
+	release()
+	eventually(t, func() error { return differs("the pending writes", f.status().Cache.PendingWrites, 0) })
+	f.wantCurrent(f.operator, f.configMaps())
+	check(t, differs("the failed writes", f.status().Cache.FailedWrites, 0))
 }
 
 func TestFaultUnsteadyDiskUnderLoad(t *testing.T) {

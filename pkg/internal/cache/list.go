@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// chunkBytes is how much of a list is handed to the writer at a time.
-	chunkBytes = 512 << 10
 	// maxPausedLists bounds the paged lists that wait for their next page.
 	maxPausedLists = 32
 	// pauseFor outlasts a continue token, which etcd's compaction ends after five minutes.
@@ -27,18 +25,13 @@ type List struct {
 	claims   bool
 	encoding wire.Encoding
 	merge    *merge
-	chunk    []entry
-	size     int
-	scope    Scope
-	kind     string
-	pageRV   string
-	newest   wire.RV
-	expiry   *time.Timer
-}
-
-type entry struct {
-	key  string
-	item wire.Item
+	// parcel is what has not yet been handed to the writer.
+	parcel *store.Parcel
+	scope  Scope
+	kind   string
+	pageRV string
+	newest wire.RV
+	expiry *time.Timer
 }
 
 type pageKey struct {
@@ -66,7 +59,7 @@ func (c *Cache) BeginList(client Client, query request.Query, encoding wire.Enco
 }
 
 func (c *Cache) newList(v *view, encoding wire.Encoding) *List {
-	return &List{cache: c, encoding: encoding, merge: &merge{cache: c, view: v, epoch: v.epoch}}
+	return &List{cache: c, encoding: encoding, parcel: &store.Parcel{}, merge: &merge{cache: c, view: v, epoch: v.epoch}}
 }
 
 // ContinueList returns the list whose last page gave the token, or nil.
@@ -93,16 +86,17 @@ func (l *List) Add(item wire.Item) error {
 		first, _ := wire.ParseObject(wire.JSON, item.Raw)
 		l.kind = first.Type.Kind
 	}
-	l.add(meta, item.Clone())
+	l.add(meta, item)
 	return nil
 }
 
 func (l *List) add(meta wire.Meta, item wire.Item) {
 	l.scope, l.newest = scopeOf(meta.Namespace), max(l.newest, meta.RV)
-	l.chunk = append(l.chunk, entry{meta.Key(), item})
-	if l.size += len(item.Raw); l.size >= chunkBytes {
+	key := meta.Key()
+	if !l.parcel.HasRoom(key, item) {
 		l.submit(nil)
 	}
+	l.parcel.Add(key, item)
 }
 
 func metaOf(item wire.Item, form request.Form) (meta wire.Meta, err error) {
@@ -121,16 +115,11 @@ func metaOf(item wire.Item, form request.Form) (meta wire.Meta, err error) {
 func (l *List) Failed() bool { return l.merge.failed.Load() }
 
 // Pace waits for the disk. Only a list that no client is waiting for may call it.
-func (l *List) Pace(ctx context.Context) error {
-	if l.size > 0 {
-		return nil
-	}
-	return l.cache.store.WaitForRoom(ctx)
-}
+func (l *List) Pace(ctx context.Context) error { return l.cache.store.WaitForRoom(ctx) }
 
 func (l *List) submit(head *listEnd) {
-	chunk, size, m := l.chunk, l.size, l.merge
-	l.chunk, l.size = nil, 0
+	parcel, m := l.parcel, l.merge
+	l.parcel = &store.Parcel{}
 	if l.Failed() {
 		if head != nil {
 			m.lose(head.rv)
@@ -138,9 +127,9 @@ func (l *List) submit(head *listEnd) {
 		return
 	}
 	l.cache.store.Submit(store.Change{
-		Size: size,
+		Parcel: parcel,
 		Apply: func(tx *store.Tx) error {
-			if err := m.take(tx, chunk); err != nil || head == nil {
+			if err := m.take(tx, parcel); err != nil || head == nil {
 				return err
 			}
 			return m.finish(tx, *head)

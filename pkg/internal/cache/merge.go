@@ -36,6 +36,11 @@ type merge struct {
 	staged   store.Set
 }
 
+type entry struct {
+	key  string
+	item wire.Item
+}
+
 type listEnd struct {
 	rv wire.RV
 	// newest is the highest version among the items.
@@ -67,7 +72,7 @@ func (m *merge) abandon() {
 // lose notes that a complete list at rv did not reach the disk.
 func (m *merge) lose(rv wire.RV) { m.cache.lack(m.view, rv) }
 
-func (m *merge) take(tx *store.Tx, chunk []entry) error {
+func (m *merge) take(tx *store.Tx, parcel *store.Parcel) error {
 	if m.failed.Load() {
 		return nil
 	}
@@ -75,22 +80,20 @@ func (m *merge) take(tx *store.Tx, chunk []entry) error {
 	if !m.started {
 		m.started, m.revision, m.staging = true, m.view.revision, base == nil
 	}
-	for _, e := range chunk {
-		m.total += int64(len(e.item.Raw))
-	}
+	m.total += parcel.ItemBytes()
 	if !m.cache.live(m.view, m.epoch) || !m.cache.fits(m.view, m.total) || base == nil && !m.staging {
 		m.abandon()
 		return nil
 	}
-	for _, e := range chunk {
-		m.keys = append(m.keys, e.key)
+	for key, item := range parcel.All() {
+		m.keys = append(m.keys, key)
 		if m.staging {
-			if err := m.staged.Put(tx, e.key, e.item); err != nil {
+			if err := m.staged.Put(tx, key, item); err != nil {
 				return err
 			}
-		} else if old, _, _ := base.Items.Get(tx, e.key); !sameItem(old, e.item) {
-			m.changed = append(m.changed, e)
-			m.size += len(e.item.Raw)
+		} else if old, _, _ := base.Items.Get(tx, key); !sameItem(old, item) {
+			m.changed = append(m.changed, entry{key, item.Clone()})
+			m.size += len(item.Raw)
 		}
 	}
 	if m.size > inPlaceBytes {

@@ -179,7 +179,7 @@ func (w *Watch) unwrap(e wire.Event) (item, described wire.Item, err error) {
 func (w *Watch) recordInitial(e wire.Event, meta wire.Meta, item, described wire.Item) error {
 	switch {
 	case e.Type == wire.Added:
-		w.initial.add(meta, item.Clone())
+		w.initial.add(meta, item)
 	case e.Type != wire.Bookmark:
 		return wire.ErrMalformed
 	case (wire.Event{Type: e.Type, Object: wire.Object{Item: described}}).EndsInitialEvents() && meta.RV != 0:

@@ -2,5 +2,4 @@
 
 package store
 
-// Evict does nothing outside Linux.
-func (*Tx) Evict() {}
+func (*Tx) evictFrom(int64) {}

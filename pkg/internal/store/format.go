@@ -37,7 +37,7 @@ func (s *Store) stamp(tx *bolt.Tx) error {
 	if err != nil {
 		return err
 	}
-	check := s.sealer.seal(binding(nil, []byte(metaBucket), []byte(keyCheckKey)))
+	check := s.sealer.seal(binding(nil, []byte(metaBucket), []byte(keyCheckKey)), nil)
 	return errors.Join(meta.Put([]byte(formatKey), encodeFormat(FormatVersion)), meta.Put([]byte(keyCheckKey), check))
 }
 

@@ -24,9 +24,11 @@ const (
 
 // Change is a write that waits in the queue.
 type Change struct {
-	// Size is the bytes that the change holds on to.
-	Size  int
-	Apply func(*Tx) error
+	// Size is the bytes that the change holds on to. Submit sets it for a Parcel.
+	Size int
+	// Parcel, if set, is there for Apply to read.
+	Parcel *Parcel
+	Apply  func(*Tx) error
 	// Lost, if set, is called when the change will never be on disk.
 	Lost func()
 }
@@ -40,9 +42,11 @@ func (c Change) lose() {
 type journal struct {
 	wake wake.Signal
 
-	mu     sync.Mutex
-	queue  []Change
+	mu    sync.Mutex
+	queue []Change
+	// queued is the size of the changes that are not yet applied, wherever they wait.
 	queued int
+	spool  spool
 	// kept holds the keys of the queued changes that must not be lost.
 	kept map[string]bool
 	// applying counts changes that have left the queue and await their commit.
@@ -59,15 +63,22 @@ type journal struct {
 }
 
 func newJournal() journal {
-	return journal{wake: wake.New(), kept: map[string]bool{}, drained: make(chan struct{})}
+	return journal{wake: wake.New(), spool: newSpool(), kept: map[string]bool{}, drained: make(chan struct{})}
 }
+
+func (j *journal) inMemory() int { return j.queued - j.spool.waiting }
 
 // Submit queues a change, or loses it at once if the disk is too far behind.
 func (s *Store) Submit(change Change) {
+	if change.Parcel != nil {
+		change.Size = change.Parcel.trim()
+	}
 	s.mu.Lock()
-	accepted := s.unusable == nil && s.queued < maxQueued
+	accepted := s.unusable == nil && s.inMemory() < maxQueued
 	if accepted {
-		s.enqueue(change)
+		if s.enqueue(change); change.Parcel != nil {
+			s.offerToSpool(change.Parcel)
+		}
 	} else if s.unusable == nil {
 		s.failedWrites++
 	}

@@ -64,7 +64,7 @@ func (r Rows[T]) Put(tx *Tx, key string, row T) error {
 	if err != nil {
 		return err
 	}
-	return bucket.Put([]byte(key), tx.seal(r.bucket(), []byte(key), value))
+	return bucket.Put([]byte(key), tx.seal(r.bucket(), []byte(key), nil, value))
 }
 
 // Delete removes one row.

@@ -54,16 +54,8 @@ func binding(dst, bucket, key []byte) []byte {
 	return append(append(append(dst, bucket...), 0), key...)
 }
 
-// seal takes the value in parts, to spare its callers a copy.
-func (s sealer) seal(bound []byte, parts ...[]byte) []byte {
-	size := sealOverhead
-	for _, part := range parts {
-		size += len(part)
-	}
-	value := make([]byte, 0, size)
-	for _, part := range parts {
-		value = append(value, part...)
-	}
+// seal overwrites value, if that has room for sealOverhead more.
+func (s sealer) seal(bound, value []byte) []byte {
 	return s.aead.Seal(value[:0], nil, value, bound)
 }
 

@@ -24,9 +24,6 @@ type Set struct {
 
 const setPrefix = "s/"
 
-// evictEvery is how many bytes a scan reads before it hands mapped pages back.
-const evictEvery = 4 << 20
-
 func (s *Set) name() []byte { return []byte(setPrefix + s.ID) }
 
 func (s *Set) bucket(tx *Tx) *bolt.Bucket {
@@ -49,7 +46,11 @@ func (tx *Tx) openItem(bucket, key, sealed []byte) (wire.Item, error) {
 	if err != nil || len(value) == 0 {
 		return wire.Item{}, ErrDamaged
 	}
-	return wire.Item{Encoding: wire.Encoding(value[0]), Raw: value[1:]}, nil
+	return itemOf(value), nil
+}
+
+func itemOf(value []byte) wire.Item {
+	return wire.Item{Encoding: wire.Encoding(value[0]), Raw: value[1:]}
 }
 
 // Get returns an item that is valid until the transaction next reads. Only
@@ -126,6 +127,9 @@ func (s *Set) Keys(tx *Tx, visit func(key []byte)) error {
 
 // Scan visits every item in key order. Only if it returns nil were they the whole set.
 func (s *Set) Scan(tx *Tx, visit func(key []byte, item wire.Item) error) error {
+	if s.Bytes > aheadAbove {
+		return s.scanAhead(tx, visit)
+	}
 	name := s.name()
 	return s.verified(tx, func(key, sealed []byte) error {
 		item, err := tx.openItem(name, key, sealed)
@@ -139,18 +143,18 @@ func (s *Set) Scan(tx *Tx, visit func(key []byte, item wire.Item) error) error {
 func (s *Set) verified(tx *Tx, visit func(key, sealed []byte) error) error {
 	seen := Set{ID: s.ID}
 	if bucket := s.bucket(tx); bucket != nil {
-		evictAt := int64(evictEvery)
+		passAt := int64(largeBytes)
 		cursor := bucket.Cursor()
 		for key, sealed := cursor.First(); key != nil; key, sealed = cursor.Next() {
-			if seen.tally(sealed, 1); seen.Count > s.Count {
+			if seen.Count == s.Count {
 				return ErrDamaged
 			}
 			if err := visit(key, sealed); err != nil {
 				return err
 			}
-			if seen.Bytes > evictAt {
-				evictAt += evictEvery
-				tx.Evict()
+			if seen.tally(sealed, 1); seen.Bytes > passAt {
+				passAt += largeBytes
+				tx.passed()
 			}
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 )
 
 var (
@@ -47,20 +49,24 @@ type Store struct {
 	rebuildDue atomic.Bool
 	damaged    atomic.Int64
 	written    atomic.Int64
+	// swollen is sent while large work goes on.
+	swollen wake.Signal
 	journal
 }
 
 // Open never fails: without a usable database the store drops what it is
 // given, and Stats says why.
 func Open(options Options) *Store {
-	s := &Store{options: options, journal: newJournal()}
+	s := &Store{options: options, swollen: wake.New(), journal: newJournal()}
 	s.unusable = s.open()
 	return s
 }
 
 func (s *Store) open() error {
-	if err := os.Remove(s.asidePath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		s.options.Log.Warn("cannot remove an unfinished copy of the database", "error", err)
+	for _, path := range []string{s.asidePath(), s.spoolPath()} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			s.options.Log.Warn("cannot remove a file that a crash left behind", "error", err)
+		}
 	}
 	_, err := os.Stat(s.options.Path)
 	isNew := errors.Is(err, fs.ErrNotExist)

@@ -9,6 +9,8 @@ type Tx struct {
 	bolt  *bolt.Tx
 	// bound and plain are scratch space.
 	bound, plain []byte
+	// blocks hold the values of a large transaction, which bbolt refers to until it ends.
+	blocks [][]byte
 
 	written      int
 	dirty        bool
@@ -78,6 +80,9 @@ func (tx *Tx) end(committed bool) {
 	if tx.bolt != nil {
 		_ = guarded(tx.bolt.Rollback)
 	}
+	for _, block := range tx.blocks {
+		recycle(block)
+	}
 	finally := tx.finally
 	*tx = Tx{store: tx.store}
 	for _, done := range finally {
@@ -85,12 +90,28 @@ func (tx *Tx) end(committed bool) {
 	}
 }
 
-func (tx *Tx) seal(bucket, key []byte, parts ...[]byte) []byte {
+// seal takes the value in two parts, to spare its callers a copy.
+func (tx *Tx) seal(bucket, key, head, body []byte) []byte {
 	tx.bound = binding(tx.bound[:0], bucket, key)
-	sealed := tx.store.sealer.seal(tx.bound, parts...)
+	value := tx.reserve(sealOverhead + len(head) + len(body))
+	sealed := tx.store.sealer.seal(tx.bound, append(append(value, head...), body...))
 	tx.written += len(sealed)
 	tx.dirty = true
 	return sealed
+}
+
+// reserve returns an empty buffer of that capacity, which is valid until the transaction ends.
+func (tx *Tx) reserve(size int) []byte {
+	if tx.written < blockBytes/4 || size > blockAbove {
+		return make([]byte, 0, size)
+	}
+	if len(tx.blocks) == 0 || len(tx.blocks[len(tx.blocks)-1])+size > blockBytes {
+		tx.blocks = append(tx.blocks, newBlock())
+	}
+	block := &tx.blocks[len(tx.blocks)-1]
+	start := len(*block)
+	*block = (*block)[:start+size]
+	return (*block)[start:start:len(*block)]
 }
 
 // open returns a value that is valid until the next one is opened.

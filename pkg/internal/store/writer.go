@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"time"
 )
 
@@ -22,6 +23,10 @@ func (s *Store) Run(ctx context.Context) {
 	if s.unusable != nil {
 		return
 	}
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	helpers.Go(func() { s.runSpool(ctx) })
+	helpers.Go(func() { s.runShrinker(ctx) })
 	w := &writer{Store: s, tx: Tx{store: s}}
 	w.measure()
 	timer := time.NewTimer(lazyFor)
@@ -82,11 +87,13 @@ func (w *writer) drain(final bool) bool {
 	var err error
 	for i, change := range changes {
 		changes[i] = Change{}
-		if err != nil {
+		buffer, readErr := w.unpack(change)
+		if err != nil || readErr != nil {
 			change.lose()
 		} else {
 			err = w.apply(change)
 		}
+		recycle(buffer)
 		w.dequeued(change)
 	}
 	rebuildDue := w.rebuildDue.Swap(false)
@@ -110,6 +117,19 @@ func (w *writer) drain(final bool) bool {
 		close(done)
 	}
 	return err == nil
+}
+
+func (w *writer) unpack(change Change) (buffer []byte, err error) {
+	if change.Parcel == nil {
+		return nil, nil
+	}
+	if buffer, err = w.take(change.Parcel, change.Size); err != nil {
+		w.options.Log.Warn("cannot read back a list that waited for the disk", "error", err)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.failedWrites++
+	}
+	return buffer, err
 }
 
 func (w *writer) compact() error {
@@ -142,7 +162,7 @@ func (w *writer) apply(change Change) error {
 			return err
 		}
 		if commits = w.held >= commitBytes || w.tx.written >= commitBytes; commits {
-			w.tx.Evict()
+			w.tx.passed()
 			return w.tx.commit()
 		}
 		return nil
