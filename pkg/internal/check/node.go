@@ -21,7 +21,6 @@ type Checker struct {
 	Tokens     replay.Tokens
 	Identities identity.Registry
 	NodeName   func() string
-	Status     func() status.Status
 	// Kubeconfig is the node's own.
 	Kubeconfig string
 	Ignore     []Code
@@ -33,10 +32,9 @@ type run struct {
 	entries []cache.Entry
 }
 
-// Run needs no network.
-func (c Checker) Run() Report {
-	r := &run{Checker: c, Report: Report{Node: c.NodeName(), Problems: []Problem{}}, entries: c.Cache.Entries()}
-	s := c.Status()
+// Run takes the present status and entries, and needs no network.
+func (c Checker) Run(s status.Status, entries []cache.Entry) Report {
+	r := &run{Checker: c, Report: Report{Node: c.NodeName(), Problems: []Problem{}}, entries: entries}
 	if s.Cache.Problem != "" {
 		r.add(Error, CacheUnusable, "cache", s.Cache.Problem, "mend the disk, the key or the kubeconfig; Holdfast recovers by itself")
 	}

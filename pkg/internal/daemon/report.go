@@ -24,22 +24,23 @@ func (d *daemon) status() status.Status {
 	return s
 }
 
-func (d *daemon) check() check.Report {
+func (d *daemon) check(s status.Status, entries []cache.Entry) check.Report {
 	checker := check.Checker{
-		Cache: d.Cache, Tokens: d.Replayer.Tokens, Identities: d.Identities, NodeName: d.NodeName, Status: d.status, Kubeconfig: d.Config.Kubeconfig,
+		Cache: d.Cache, Tokens: d.Replayer.Tokens, Identities: d.Identities, NodeName: d.NodeName, Kubeconfig: d.Config.Kubeconfig,
 	}
 	for _, code := range d.Config.CheckIgnore {
 		checker.Ignore = append(checker.Ignore, check.Code(code))
 	}
-	return checker.Run()
+	return checker.Run(s, entries)
 }
 
 func (d *daemon) observe() metrics.State {
-	report := d.check()
-	state := metrics.State{Status: d.status(), CheckErrors: report.Count(check.Error), CheckWarnings: report.Count(check.Warning)}
+	s, entries := d.status(), d.Cache.Entries()
+	report := d.check(s, entries)
+	state := metrics.State{Status: s, CheckErrors: report.Count(check.Error), CheckWarnings: report.Count(check.Warning)}
 	state.Written = d.Store.Stats().WrittenBytes
 	state.Sent, state.Received = d.Pool.Traffic()
-	for _, entry := range d.Cache.Entries() {
+	for _, entry := range entries {
 		if entry.Stored && !entry.Single && entry.Idle < 10*time.Minute {
 			state.OldestView = max(state.OldestView, time.Since(entry.Confirmed))
 		}
@@ -52,7 +53,7 @@ func (d *daemon) control() admin.Control {
 		Status: d.status,
 		Check: func(ctx context.Context) check.Report {
 			d.Cache.Settle(ctx)
-			return d.check()
+			return d.check(d.status(), d.Cache.Entries())
 		},
 		List:  d.listCache,
 		Purge: d.purgeCache,

@@ -176,10 +176,7 @@ func (c Client) WhoIs(ctx context.Context, token string) (authenticationv1.UserI
 		ContentType: wire.MediaJSON,
 		Body:        []byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`),
 	})
-	switch Code(err) {
-	case http.StatusUnauthorized:
-		err = identity.ErrRejected
-	case http.StatusForbidden, http.StatusNotFound:
+	if code := Code(err); code == http.StatusForbidden || code == http.StatusNotFound {
 		err = identity.ErrNoReview
 	}
 	return review.Status.UserInfo, err

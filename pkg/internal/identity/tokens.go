@@ -26,11 +26,8 @@ const (
 	maxLearning = 128
 )
 
-// A Reviewer's errors.
-var (
-	ErrRejected = errors.New("upstream rejects the token")
-	ErrNoReview = errors.New("upstream accepts the token but offers it no SelfSubjectReview")
-)
+// ErrNoReview is the one error of a Reviewer after which the token still counts.
+var ErrNoReview = errors.New("upstream accepts the token but offers it no SelfSubjectReview")
 
 // Reviewer asks upstream whose token it is.
 type Reviewer interface {
