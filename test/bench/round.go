@@ -9,7 +9,9 @@ import (
 
 const (
 	gets        = 1000
-	cachedLists = 5
+	cachedLists = 9
+	// startUpSettles outlasts the reading of its whole cache that Holdfast does after 5 s.
+	startUpSettles = 7 * time.Second
 	// yurthubSettles is how long it takes to stop trying upstream first.
 	yurthubSettles = 20 * time.Second
 )
@@ -41,7 +43,7 @@ func runRound(w *workload, measured results) error {
 			r.proxies = append(r.proxies, s)
 		}
 	}
-	time.Sleep(3 * time.Second)
+	time.Sleep(startUpSettles)
 	var peaks []func() float64
 	for _, s := range r.proxies {
 		r.add(idleRSS, s, s.megabytes("VmRSS"))

@@ -28,8 +28,8 @@ func counter(b *testing.B, node *rig.Node, script string) float64 {
 }
 
 const (
-	linkBytes  = `awk '$1 == "eth0:" {print $2 + $10}' /proc/net/dev`
-	residentKB = `awk '$1 == "VmRSS:" {print $2}' /proc/$(pidof holdfast)/status`
+	linkBytes = `awk '$1 == "eth0:" {print $2 + $10}' /proc/net/dev`
+	memoryKB  = `awk '$1 == "%s:" {print $2}' /proc/$(pidof holdfast)/status`
 )
 
 // bytesWritten does not use /proc/PID/io, which charges a 4 KB write with its whole folio of up to 2 MB.
@@ -47,7 +47,6 @@ func bytesWritten(b *testing.B, node *rig.Node) float64 {
 // BenchmarkNode prints what restarts cost a real node's link, and what idling costs its flash.
 func BenchmarkNode(b *testing.B) {
 	cluster := rig.Start(b, rig.Options{})
-	addMegabyteOfServices(b, cluster)
 	// Without it kubelet repeats a warning Event for each pod every minute, and the node is not idle.
 	const dns = "clusterDNS: [10.96.0.10]\n"
 	nodes := []*rig.Node{
@@ -57,10 +56,22 @@ func BenchmarkNode(b *testing.B) {
 	for _, node := range nodes {
 		createWeb(b, cluster, node, "web").awaitService(b)
 	}
+	// What a restart costs with nothing large to list is the restarted program's own business.
+	printRestarts(b, "without the list", nodes)
+	addMegabyteOfServices(b, cluster)
+	printRestarts(b, "with the list", nodes)
+	before := bytesWritten(b, nodes[0])
+	time.Sleep(*idleFor)
+	b.ReportMetric((bytesWritten(b, nodes[0])-before)/1e6*float64(24*time.Hour)/float64(*idleFor), "MB-written/day")
+	b.ReportMetric(counter(b, nodes[0], fmt.Sprintf(memoryKB, "VmRSS"))*1024/1e6, "MB-resident")
+	b.ReportMetric(counter(b, nodes[0], fmt.Sprintf(memoryKB, "RssAnon"))*1024/1e6, "MB-anonymous")
+}
+
+func printRestarts(b *testing.B, title string, nodes []*rig.Node) {
 	// Each restart gets the same time, so that both nodes' heartbeats weigh the same.
 	const window = 30 * time.Second
 	time.Sleep(window / 2)
-	fmt.Println("| KB over the link in 30 s | default | --resume-lists |")
+	fmt.Printf("| KB over the link in 30 s, %s | default | --resume-lists |\n", title)
 	for _, component := range []rig.Component{"", rig.Kubelet, rig.KubeProxy, rig.Holdfast} {
 		var before []float64
 		for _, node := range nodes {
@@ -72,10 +83,6 @@ func BenchmarkNode(b *testing.B) {
 		fmt.Printf("| restart of %q | %.0f | %.0f |\n", component,
 			(counter(b, nodes[0], linkBytes)-before[0])/1e3, (counter(b, nodes[1], linkBytes)-before[1])/1e3)
 	}
-	before := bytesWritten(b, nodes[0])
-	time.Sleep(*idleFor)
-	b.ReportMetric((bytesWritten(b, nodes[0])-before)/1e6*float64(24*time.Hour)/float64(*idleFor), "MB-written/day")
-	b.ReportMetric(counter(b, nodes[0], residentKB)*1024/1e6, "MB-resident")
 }
 
 func addMegabyteOfServices(b *testing.B, cluster *rig.Cluster) {
