@@ -209,6 +209,7 @@ func (m *merge) items(tx *store.Tx, base *snapshot, gone []string) (store.Set, e
 		items = base.Items
 	}
 	if m.staging {
+		m.staged.Written(tx)
 		return m.staged, items.Drop(tx)
 	}
 	for _, key := range gone {

@@ -33,6 +33,8 @@ type Read struct {
 	Exact        bool
 	// Get is set when only the object matters, and not the version of a list around it.
 	Get bool
+	// After, for a list's later page, is the key up to which Scan may leave items out.
+	After string
 }
 
 // Answer is a proven answer. It is valid only inside the function that is given it.
@@ -48,6 +50,8 @@ type Answer struct {
 	Confirmed time.Time
 	// Scan visits the items in list order. They are the whole answer only if it returns nil.
 	Scan func(visit func(key []byte, item wire.Item) error) error
+	// Measure, if set, says what Scan is expected to give. Scan can still fail.
+	Measure *store.Measure
 }
 
 // source is a view that may hold an answer, as one read transaction has it.
@@ -184,8 +188,8 @@ func (r *reading) many() error {
 		if !ok || !converts(s.query().Form, r.Query.Form) {
 			continue
 		}
-		done, err := r.offer(s, s.Since, func(visit func([]byte, wire.Item) error) error {
-			return s.Items.Scan(r.tx, func(key []byte, item wire.Item) error {
+		answer := r.newAnswer(s, s.Since, func(visit func([]byte, wire.Item) error) error {
+			return r.scan(s, func(key []byte, item wire.Item) error {
 				if keep, err := filter.Keeps(item); err != nil {
 					return UnknownError("a stored object cannot be decoded to apply the selector")
 				} else if !keep {
@@ -194,20 +198,33 @@ func (r *reading) many() error {
 				return visit(key, item)
 			})
 		})
-		if done {
+		if measure, known := s.Items.Measure(r.tx); known && filter.KeepsAll() && r.After == "" {
+			answer.Measure = &measure
+		}
+		if done, err := r.offer(s, answer); done {
 			return err
 		}
 	}
 	return r.miss
 }
 
-// offer puts one source to the caller, and reports whether that settled the read.
-func (r *reading) offer(s source, since wire.RV, scan func(func([]byte, wire.Item) error) error) (bool, error) {
-	a := &Answer{
+func (r *reading) scan(s source, visit func([]byte, wire.Item) error) error {
+	if r.After != "" {
+		return s.Items.ScanAfter(r.tx, r.After, visit)
+	}
+	return s.Items.Scan(r.tx, visit)
+}
+
+func (r *reading) newAnswer(s source, since wire.RV, scan func(func([]byte, wire.Item) error) error) *Answer {
+	return &Answer{
 		Form: s.query().Form, Shape: r.shape, Encoding: s.Encoding,
 		Since: since, RV: s.RV, Columns: s.Columns, Confirmed: s.Confirmed, Scan: scan,
 	}
-	if s.RV < r.NotOlderThan || r.Exact && (since > r.NotOlderThan || s.Approximate) {
+}
+
+// offer puts one source to the caller, and reports whether that settled the read.
+func (r *reading) offer(s source, a *Answer) (bool, error) {
+	if s.RV < r.NotOlderThan || r.Exact && (a.Since > r.NotOlderThan || s.Approximate) {
 		r.miss = ErrVersion
 		return false, nil
 	}

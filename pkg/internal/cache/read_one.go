@@ -63,7 +63,7 @@ func (r *reading) one() error {
 			r.miss = "its latest state is stored only in another form"
 			continue
 		}
-		done, err := r.offer(s.source, s.rv, func(visit func([]byte, wire.Item) error) error { return visit([]byte(key), s.item) })
+		done, err := r.offer(s.source, r.newAnswer(s.source, s.rv, func(visit func([]byte, wire.Item) error) error { return visit([]byte(key), s.item) }))
 		if done {
 			return err
 		}
@@ -87,7 +87,7 @@ func (r *reading) provesAbsence(s source) bool {
 }
 
 func (r *reading) offerAbsence(s source) (bool, error) {
-	return r.offer(s, s.Since, func(func([]byte, wire.Item) error) error { return nil })
+	return r.offer(s, r.newAnswer(s, s.Since, func(func([]byte, wire.Item) error) error { return nil }))
 }
 
 // wouldHold reports whether a list selects the object as it was last seen.

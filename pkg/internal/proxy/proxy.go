@@ -92,6 +92,7 @@ func New(options Options) *Proxy {
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	growStack(0)
 	x := &exchange{proxy: p, w: w, info: request.Parse(r), started: time.Now()}
 	x.caller = p.Identities.Caller(r.TLS, r.Header)
 	x.r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))

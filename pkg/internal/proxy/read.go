@@ -83,10 +83,10 @@ func (p *Proxy) serveList(x *exchange) {
 			x.writeStatus(expired("the continue token is from before the link changed; list again from the start"))
 			return
 		}
-		read.NotOlderThan, read.Exact = token.RV, true
+		read.NotOlderThan, read.Exact, read.After = token.RV, true, token.After
 	}
 	x.fromCache(read, func(answer *cache.Answer, begin render.Begin) error {
-		return render.List(info, answer, token.After, begin)
+		return render.List(info, answer, token, begin)
 	})
 }
 
@@ -112,9 +112,13 @@ func (x *exchange) fromCache(read cache.Read, respond func(*cache.Answer, render
 func (x *exchange) readCache(client cache.Client, read cache.Read, respond func(*cache.Answer, render.Begin) error) error {
 	body := &cachedBody{x: x}
 	err := x.proxy.Cache.Read(client, read, func(answer *cache.Answer) error {
+		if body.begun {
+			// Another source cannot finish what a damaged one began.
+			return render.ErrInterrupted
+		}
 		body.confirmed = answer.Confirmed
 		if lens := x.lens(client); lens != nil && lens.Active() {
-			answer.Scan = lens.Over(answer.Scan)
+			answer.Scan, answer.Measure = lens.Over(answer.Scan), nil
 		}
 		return respond(answer, body.begin)
 	})

@@ -49,7 +49,7 @@ func (x *exchange) resumedList() bool {
 		// One page, since Holdfast's continue tokens are good only offline.
 		whole := *info
 		whole.Limit = 0
-		return render.List(&whole, answer, "", begin)
+		return render.List(&whole, answer, render.Token{}, begin)
 	})
 }
 

@@ -3,8 +3,10 @@ package render
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -14,6 +16,8 @@ const tokenPrefix = "holdfast."
 type Token struct {
 	RV    wire.RV `json:"rv"`
 	After string  `json:"after"`
+	// Remaining is how many items follow, which spares each page a count of its own.
+	Remaining int64 `json:"remaining"`
 }
 
 // IsToken reports whether a continue token is Holdfast's, and so means nothing upstream.
@@ -36,27 +40,52 @@ func (t Token) String() string {
 // keepBytes is the size up to which a page is sent from the pass that verified it.
 const keepBytes = 512 << 10
 
-// page is a verified run of an answer's items. Nothing is sent before the whole
-// source has been verified and each item converted once, so a failure is a
-// Status and not a short list. A large page is then read a second time.
+// page is a run of an answer's items. As a rule, nothing is sent before they
+// have been verified and converted once, so that a failure is a Status. A large
+// page is then read a second time.
 type page struct {
 	presenter
-	after string
-	limit int64
+	from Token
 
 	count, remaining int64
 	size             int
 	last             []byte
 	kept             []wire.Item
+	// measured is set if there has been no first pass.
+	measured bool
 }
 
-func (p presenter) plan(after string, limit int64) (*page, error) {
-	pg := &page{presenter: p, after: after, limit: limit}
-	joiner := wire.ListJoiner{Encoding: p.format.Encoding}
-	err := pg.scan(func(key []byte, item wire.Item) error {
+var (
+	errPageFull = errors.New("the page is full")
+	errChanged  = errors.New("the items are not those that the list began with")
+)
+
+// planList needs no first pass for a whole list that goes out as it is stored, if the cache has its measure.
+func (p presenter) planList(from Token, limit int64) (*page, error) {
+	m := p.answer.Measure
+	if m == nil || limit > 0 && limit < int64(m.Count) || p.format.Form != request.Whole || p.format.Encoding != m.Encoding {
+		return p.plan(from, limit)
+	}
+	return &page{presenter: p, count: int64(m.Count), size: m.Size, measured: true}, nil
+}
+
+func (p presenter) plan(from Token, limit int64) (*page, error) {
+	pg := &page{presenter: p, from: from}
+	err := pg.scan(func(key []byte, stored wire.Item) error {
+		if limit > 0 && pg.count == limit {
+			if pg.remaining++; from.After == "" {
+				return nil
+			}
+			pg.remaining = max(1, from.Remaining-limit)
+			return errPageFull
+		}
+		item, err := p.item(stored)
+		if err != nil {
+			return err
+		}
 		pg.count++
 		pg.last = append(pg.last[:0], key...)
-		if pg.size += joiner.ItemSize(len(item.Raw)); pg.size <= keepBytes {
+		if pg.size += p.sizeInList(item); pg.size <= keepBytes {
 			pg.kept = append(pg.kept, item.Clone())
 		}
 		return nil
@@ -64,28 +93,27 @@ func (p presenter) plan(after string, limit int64) (*page, error) {
 	return pg, err
 }
 
-func (pg *page) scan(visit func(key []byte, item wire.Item) error) error {
-	seen := int64(0)
-	pg.remaining = 0
-	return pg.answer.Scan(func(key []byte, stored wire.Item) error {
-		if string(key) <= pg.after {
+func (p presenter) sizeInList(item wire.Item) int {
+	joiner := wire.ListJoiner{Encoding: p.format.Encoding}
+	return joiner.ItemSize(len(item.Raw))
+}
+
+func (pg *page) scan(visit func(key []byte, stored wire.Item) error) error {
+	err := pg.answer.Scan(func(key []byte, stored wire.Item) error {
+		if string(key) <= pg.from.After {
 			return nil
 		}
-		if seen++; pg.limit > 0 && seen > pg.limit {
-			pg.remaining++
-			return nil
-		}
-		item, err := pg.item(stored)
-		if err != nil {
-			return err
-		}
-		return visit(key, item)
+		return visit(key, stored)
 	})
+	if errors.Is(err, errPageFull) {
+		return nil
+	}
+	return err
 }
 
 func (pg *page) each(visit func(wire.Item) error) error {
-	if pg.size > keepBytes {
-		return pg.scan(func(_ []byte, item wire.Item) error { return visit(item) })
+	if pg.measured || pg.size > keepBytes {
+		return pg.read(visit)
 	}
 	for _, item := range pg.kept {
 		if err := visit(item); err != nil {
@@ -93,4 +121,25 @@ func (pg *page) each(visit func(wire.Item) error) error {
 		}
 	}
 	return nil
+}
+
+// read takes the page's items from the answer, and fails unless they are those that it was planned with.
+func (pg *page) read(visit func(wire.Item) error) error {
+	var count int64
+	size := 0
+	err := pg.scan(func(key []byte, stored wire.Item) error {
+		if pg.remaining > 0 && string(key) > string(pg.last) {
+			return errPageFull
+		}
+		item, err := pg.item(stored)
+		if err != nil {
+			return err
+		}
+		count, size = count+1, size+pg.sizeInList(item)
+		return visit(item)
+	})
+	if err == nil && (count != pg.count || pg.measured && size != pg.size) {
+		return errChanged
+	}
+	return err
 }

@@ -48,7 +48,7 @@ func negotiate(info *request.Info, answer *cache.Answer, respond func(presenter)
 		if !p.serves() {
 			continue
 		}
-		if err = respond(p); !errors.Is(err, errLossy) && !errors.Is(err, errUnknownKind) {
+		if err = respond(p); errors.Is(err, ErrInterrupted) || !errors.Is(err, errLossy) && !errors.Is(err, errUnknownKind) {
 			return err
 		}
 	}

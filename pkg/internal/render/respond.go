@@ -2,6 +2,7 @@ package render
 
 import (
 	"bytes"
+	"errors"
 	"io"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +22,8 @@ const (
 
 // Get sends an answer's one object, and reports whether there is one.
 func Get(info *request.Info, answer *cache.Answer, begin Begin) (found bool, err error) {
-	if err := answer.Scan(func([]byte, wire.Item) error { found = true; return nil }); err != nil {
+	var stored wire.Item
+	if err := answer.Scan(func(_ []byte, item wire.Item) error { stored, found = item.Clone(), true; return nil }); err != nil {
 		return false, err
 	}
 	if !found {
@@ -29,21 +31,19 @@ func Get(info *request.Info, answer *cache.Answer, begin Begin) (found bool, err
 		return false, negotiate(info, answer, func(presenter) error { return nil })
 	}
 	return true, negotiate(info, answer, func(p presenter) error {
-		pg, err := p.plan("", 1)
+		item, err := p.item(stored)
 		if err != nil {
 			return err
 		}
-		return pg.each(func(item wire.Item) error {
-			object, err := p.object(item)
-			if err != nil {
-				return err
-			}
-			body := object.Append(make([]byte, 0, len(item.Raw)+128))
-			if item.Encoding == wire.JSON {
-				body = append(body, '\n')
-			}
-			return p.send(body, begin)
-		})
+		object, err := p.object(item)
+		if err != nil {
+			return err
+		}
+		body := object.Append(make([]byte, 0, len(item.Raw)+128))
+		if item.Encoding == wire.JSON {
+			body = append(body, '\n')
+		}
+		return p.send(body, begin)
 	})
 }
 
@@ -59,8 +59,8 @@ func (p presenter) send(body []byte, begin Begin) (err error) {
 	return nil
 }
 
-// List sends the page of an answer that follows the key after.
-func List(info *request.Info, answer *cache.Answer, after string, begin Begin) error {
+// List sends the page of an answer that follows a token, or the first for the zero Token.
+func List(info *request.Info, answer *cache.Answer, from Token, begin Begin) error {
 	limit := info.Limit
 	if info.AnyRV && info.Continue == "" || answer.RV == 0 {
 		// The API server does not page what it takes from its own cache either.
@@ -71,12 +71,12 @@ func List(info *request.Info, answer *cache.Answer, after string, begin Begin) e
 		if err != nil {
 			return err
 		}
-		pg, err := p.plan(after, limit)
+		pg, err := p.planList(from, limit)
 		if err != nil {
 			return err
 		}
 		if pg.remaining > 0 {
-			head.Continue = Token{answer.RV, string(pg.last)}.String()
+			head.Continue = Token{answer.RV, string(pg.last), pg.remaining}.String()
 			if info.Query.Labels == "" && info.Query.FieldSelector() == "" {
 				head.Remaining = pg.remaining
 			}
@@ -96,7 +96,7 @@ func List(info *request.Info, answer *cache.Answer, after string, begin Begin) e
 
 func interrupted(err error) error {
 	if err != nil {
-		return ErrInterrupted
+		return errors.Join(ErrInterrupted, err)
 	}
 	return nil
 }
@@ -144,7 +144,12 @@ func Watch(info *request.Info, answer *cache.Answer, begin Begin) (format reques
 		if err != nil {
 			return err
 		}
-		pg, err := p.plan("", 0)
+		plan := p.plan
+		if end != nil {
+			// Only a closing bookmark lets a client tell that it has had every object.
+			plan = p.planList
+		}
+		pg, err := plan(Token{}, 0)
 		if err != nil {
 			return err
 		}

@@ -188,16 +188,15 @@ func (l *Lens) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Item, erro
 // Scan is the way through an answer's items.
 type Scan = func(visit func(key []byte, item wire.Item) error) error
 
-// Over returns the scan with its items rewritten. Later passes repeat the first, whatever has changed meanwhile.
+// Over returns the scan with its items rewritten. Later passes repeat the earlier ones, whatever has changed meanwhile.
 func (l *Lens) Over(scan Scan) Scan {
-	var shown map[string]wire.Item
+	shown := map[string]wire.Item{}
+	// A pass may end early, and a later one go further.
+	var reached []byte
 	return func(visit func([]byte, wire.Item) error) error {
-		first := shown == nil
-		if first {
-			shown = map[string]wire.Item{}
-		}
 		return scan(func(key []byte, item wire.Item) error {
-			if first {
+			if bytes.Compare(key, reached) > 0 {
+				reached = append(reached[:0], key...)
 				if rewritten, differs := l.Show(item); differs {
 					shown[string(key)] = rewritten.Clone()
 				}

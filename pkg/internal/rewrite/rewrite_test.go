@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"bytes"
+	"io"
 	"log/slog"
 	"net/netip"
 	"strings"
@@ -96,5 +97,21 @@ func TestOtherClientsAndFormsGetNoLens(t *testing.T) {
 	lens, _ := lensOn(t, t.TempDir(), "169.254.1.1:7")
 	if lens.For(services, false) != nil || lens.For(services.In(request.Metadata), true) != nil {
 		t.Fatal("only kubelet's whole objects may be rewritten")
+	}
+}
+
+func TestAPassThatGoesFurtherIsRewrittenToo(t *testing.T) {
+	lens, _ := lensOn(t, t.TempDir(), "169.254.1.1:7")
+	other := wire.Item{Encoding: wire.JSON, Raw: []byte(`{"metadata":{"name":"a","namespace":"default","resourceVersion":"5"}}`)}
+	scan := lens.Over(func(visit func([]byte, wire.Item) error) error {
+		if err := visit([]byte("default/a"), other); err != nil {
+			return err
+		}
+		return visit([]byte("default/kubernetes"), futureService(t, wire.JSON))
+	})
+	_ = scan(func([]byte, wire.Item) error { return io.EOF })
+	var last []byte
+	if err := scan(func(_ []byte, item wire.Item) error { last = item.Raw; return nil }); err != nil || !bytes.Contains(last, []byte("169.254.1.1")) {
+		t.Errorf("the second pass ended in %s, %v", last, err)
 	}
 }

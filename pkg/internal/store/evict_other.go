@@ -2,4 +2,4 @@
 
 package store
 
-func (*Tx) evictFrom(int64) {}
+func (*Tx) evict() {}

@@ -46,7 +46,7 @@ func (s *Store) rebuild(damaged bool) error {
 		return fmt.Errorf("write %s: %w", s.asidePath(), err)
 	}
 	if damaged {
-		s.damaged.Add(1)
+		s.noteDamage()
 		_ = os.Remove(path + ".damaged")
 		err := os.Link(path, path+".damaged")
 		s.options.Log.Error("the database is damaged; keeping what can be read", "setAside", path+".damaged", "error", err)

@@ -8,16 +8,15 @@ import (
 )
 
 const (
-	// largeBytes is the work from which its memory is worth handing back.
+	// largeBytes is the size from which a set is worth more care than a second reading.
 	largeBytes = 1 << 20
-	// keepMapped is the part of the file that stays resident during a read,
-	// since a list is read twice and mapping a page costs half as much as decrypting it.
-	keepMapped = 32 << 20
-	// shrinkAfter is the pause that shows large work to be over.
-	shrinkAfter = 300 * time.Millisecond
+	// evictEvery is how many bytes are read before their mapped pages are handed back.
+	evictEvery = 4 << 20
+	// shrinkAfter is the pause that shows large writes to be over.
+	shrinkAfter = time.Second / 2
 )
 
-// runShrinker hands memory back after large work. The runtime would take minutes, and the kernel waits until it is short.
+// runShrinker hands back the heap that a large list has left, which the runtime would take minutes over.
 func (s *Store) runShrinker(ctx context.Context) {
 	var quiet <-chan time.Time
 	for {
@@ -25,10 +24,6 @@ func (s *Store) runShrinker(ctx context.Context) {
 		case <-s.swollen:
 			quiet = time.After(shrinkAfter)
 		case <-quiet:
-			_ = s.Read(func(tx *Tx) error {
-				tx.evict()
-				return nil
-			})
 			// A sync.Pool lets go in the second collection.
 			runtime.GC()
 			debug.FreeOSMemory()
@@ -38,16 +33,10 @@ func (s *Store) runShrinker(ctx context.Context) {
 	}
 }
 
-// evict takes the database's mapped pages out of this process's resident memory.
-func (tx *Tx) evict() { tx.evictFrom(0) }
-
-// passed notes that the transaction has gone through largeBytes more, or further.
-func (tx *Tx) passed() {
-	tx.store.swollen.Send()
-	if tx.bolt.Writable() {
-		// The queue is taking up memory too.
+// passed counts bytes that were read, over all transactions, so that many small reads are bounded too.
+func (tx *Tx) passed(bytes int64) {
+	if tx.store.mapped.Add(bytes) > evictEvery {
+		tx.store.mapped.Store(0)
 		tx.evict()
-	} else {
-		tx.evictFrom(keepMapped)
 	}
 }

@@ -14,9 +14,17 @@ import (
 // Set is a sorted collection of items, and the summary that verifies it. Its
 // owner keeps the summary in a sealed row. The zero Set is empty.
 type Set struct {
-	ID    string `json:"id,omitempty"`
-	Count int    `json:"count,omitempty"`
-	Bytes int64  `json:"bytes,omitempty"`
+	ID string `json:"id,omitempty"`
+	Summary
+	// Encoding is set while every item is in it. ListBytes is then what they take up in a list.
+	Encoding  wire.Encoding `json:"encoding,omitempty"`
+	ListBytes int64         `json:"listBytes,omitempty"`
+}
+
+// Summary is what a run of items must add up to.
+type Summary struct {
+	Count int   `json:"count,omitempty"`
+	Bytes int64 `json:"bytes,omitempty"`
 	// Digest is the XOR of the items' GCM tags. A tag vouches for its key and
 	// its value, so the digest vouches for exactly this set of both.
 	Digest Digest `json:"digest,omitzero"`
@@ -33,7 +41,7 @@ func (s *Set) bucket(tx *Tx) *bolt.Bucket {
 	return tx.bolt.Bucket(s.name())
 }
 
-func (s *Set) tally(sealed []byte, sign int) {
+func (s *Summary) tally(sealed []byte, sign int) {
 	s.Count += sign
 	s.Bytes += int64(sign * len(sealed))
 	if len(sealed) >= tagSize {
@@ -41,16 +49,19 @@ func (s *Set) tally(sealed []byte, sign int) {
 	}
 }
 
+// account adds a value to the set's figures, or takes it out.
+func (s *Set) account(sealed []byte, sign int) {
+	s.tally(sealed, sign)
+	joiner := wire.ListJoiner{Encoding: s.Encoding}
+	s.ListBytes += int64(sign * joiner.ItemSize(len(sealed)-sealOverhead-1))
+}
+
 func (tx *Tx) openItem(bucket, key, sealed []byte) (wire.Item, error) {
 	value, err := tx.open(bucket, key, sealed)
 	if err != nil || len(value) == 0 {
 		return wire.Item{}, ErrDamaged
 	}
-	return itemOf(value), nil
-}
-
-func itemOf(value []byte) wire.Item {
-	return wire.Item{Encoding: wire.Encoding(value[0]), Raw: value[1:]}
+	return wire.Item{Encoding: wire.Encoding(value[0]), Raw: value[1:]}, nil
 }
 
 // Get returns an item that is valid until the transaction next reads. Only
@@ -84,10 +95,15 @@ func (s *Set) Put(tx *Tx, key string, item wire.Item) error {
 	// Lists arrive sorted, so full pages stay full.
 	bucket.FillPercent = 1
 	if old := bucket.Get(rawKey); old != nil {
-		s.tally(old, -1)
+		s.account(old, -1)
+	}
+	if s.Count == 0 {
+		s.Encoding, s.ListBytes = item.Encoding, 0
+	} else if s.Encoding != item.Encoding {
+		s.Encoding = 0
 	}
 	sealed := tx.seal(name, rawKey, []byte{byte(item.Encoding)}, item.Raw)
-	s.tally(sealed, 1)
+	s.account(sealed, 1)
 	return bucket.Put(rawKey, sealed)
 }
 
@@ -101,7 +117,7 @@ func (s *Set) Delete(tx *Tx, key string) error {
 	if old == nil {
 		return nil
 	}
-	s.tally(old, -1)
+	s.account(old, -1)
 	tx.dirty = true
 	return bucket.Delete([]byte(key))
 }
@@ -109,6 +125,7 @@ func (s *Set) Delete(tx *Tx, key string) error {
 // Drop removes every item.
 func (s *Set) Drop(tx *Tx) error {
 	bucket, name := s.bucket(tx), s.name()
+	tx.store.sound.ids.Delete(s.ID)
 	*s = Set{}
 	if bucket == nil {
 		return nil
@@ -127,23 +144,23 @@ func (s *Set) Keys(tx *Tx, visit func(key []byte)) error {
 
 // Scan visits every item in key order. Only if it returns nil were they the whole set.
 func (s *Set) Scan(tx *Tx, visit func(key []byte, item wire.Item) error) error {
-	if s.Bytes > aheadAbove {
-		return s.scanAhead(tx, visit)
-	}
 	name := s.name()
-	return s.verified(tx, func(key, sealed []byte) error {
+	err := s.verified(tx, func(key, sealed []byte) error {
 		item, err := tx.openItem(name, key, sealed)
 		if err != nil {
 			return err
 		}
 		return visit(key, item)
 	})
+	if err == nil {
+		tx.store.sound.add(s)
+	}
+	return err
 }
 
 func (s *Set) verified(tx *Tx, visit func(key, sealed []byte) error) error {
-	seen := Set{ID: s.ID}
+	var seen Summary
 	if bucket := s.bucket(tx); bucket != nil {
-		passAt := int64(largeBytes)
 		cursor := bucket.Cursor()
 		for key, sealed := cursor.First(); key != nil; key, sealed = cursor.Next() {
 			if seen.Count == s.Count {
@@ -152,13 +169,11 @@ func (s *Set) verified(tx *Tx, visit func(key, sealed []byte) error) error {
 			if err := visit(key, sealed); err != nil {
 				return err
 			}
-			if seen.tally(sealed, 1); seen.Bytes > passAt {
-				passAt += largeBytes
-				tx.passed()
-			}
+			seen.tally(sealed, 1)
+			tx.passed(int64(len(sealed)))
 		}
 	}
-	if seen != *s {
+	if seen != s.Summary {
 		return ErrDamaged
 	}
 	return nil

@@ -49,7 +49,11 @@ type Store struct {
 	rebuildDue atomic.Bool
 	damaged    atomic.Int64
 	written    atomic.Int64
-	// swollen is sent while large work goes on.
+	sound      soundSets
+	lastIndex  atomic.Pointer[index]
+	// mapped is the bytes read since the last eviction.
+	mapped atomic.Int64
+	// swollen is sent while large writes go on.
 	swollen wake.Signal
 	journal
 }
@@ -129,6 +133,7 @@ func (s *Store) Read(read func(*Tx) error) error {
 			continue
 		}
 		if errors.Is(err, errBrokenPage) {
+			s.sound.ids.Clear()
 			s.rebuildDue.Store(true)
 			s.wake.Send()
 		}
@@ -149,8 +154,13 @@ func guarded(run func() error) (err error) {
 
 // ReportDamage counts a value or a set that failed verification.
 func (s *Store) ReportDamage(where string) {
-	s.damaged.Add(1)
+	s.noteDamage()
 	s.options.Log.Error("found damaged data in the cache; it will not be served", "in", where)
+}
+
+func (s *Store) noteDamage() {
+	s.damaged.Add(1)
+	s.sound.ids.Clear()
 }
 
 // noteCommit counts a commit's pages, and its meta page.

@@ -162,7 +162,8 @@ func (w *writer) apply(change Change) error {
 			return err
 		}
 		if commits = w.held >= commitBytes || w.tx.written >= commitBytes; commits {
-			w.tx.passed()
+			w.swollen.Send()
+			w.tx.evict()
 			return w.tx.commit()
 		}
 		return nil
@@ -192,6 +193,7 @@ func (w *writer) settle(err error) error {
 		w.options.Log.Info("the cache can be written again")
 	}
 	if err != nil {
+		w.sound.ids.Clear()
 		for _, change := range applied {
 			change.lose()
 		}
