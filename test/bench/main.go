@@ -35,7 +35,7 @@ func main() {
 	flag.StringVar(&o.yurthub, "yurthub", "", "the binary of yurthub, to measure it too; needs root")
 	flag.IntVar(&o.objects, "objects", 10_000, "ConfigMaps of 2 KB in the list")
 	flag.IntVar(&o.updates, "updates", 2_000, "updates on the watch")
-	flag.IntVar(&o.rounds, "rounds", 5, "rounds, of which the median is shown")
+	flag.IntVar(&o.rounds, "rounds", 3, "rounds, of which the median is shown")
 	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
 	flag.DurationVar(&o.idle, "idle", 0, "measure only Holdfast's own traffic, for this long")
 	flag.Parse()

@@ -11,19 +11,21 @@ import (
 type row struct{ title, unit string }
 
 var (
-	listCPU    = row{"CPU to relay and store the list", "ms"}
-	listOnline = row{"The list online", "ms"}
-	listCached = row{"The list from the cache", "ms"}
-	getCached  = row{"GET from the cache", "µs"}
-	getOnline  = row{"GET online", "µs"}
-	eventCPU   = row{"CPU for a watch event", "µs"}
-	relistDisk = row{"Written to disk by an unchanged relist", "MB"}
-	idleRSS    = row{"Idle RSS", "MB"}
-	peakRSS    = row{"Peak RSS", "MB"}
-	peakAnon   = row{"Peak anonymous memory", "MB"}
-	startUp    = row{"Start to first answer, upstream refusing", "ms"}
+	listCPU        = row{"CPU to relay and store the list", "ms"}
+	listOnline     = row{"The list online", "ms"}
+	listCached     = row{"The list from the cache", "ms"}
+	listPaged      = row{"The same in pages of 500", "ms"}
+	listAfterStart = row{"The same, first after a start", "ms"}
+	getCached      = row{"GET from the cache", "µs"}
+	getOnline      = row{"GET online", "µs"}
+	eventCPU       = row{"CPU for a watch event", "µs"}
+	relistDisk     = row{"Written to disk by an unchanged relist", "MB"}
+	idleRSS        = row{"Idle RSS", "MB"}
+	peakRSS        = row{"Peak RSS", "MB"}
+	peakAnon       = row{"Peak anonymous memory", "MB"}
+	startUp        = row{"Start to first answer, upstream refusing", "ms"}
 
-	rows = []row{listCPU, listOnline, listCached, getCached, getOnline, eventCPU, relistDisk, idleRSS, peakRSS, peakAnon, startUp}
+	rows = []row{listCPU, listOnline, listCached, listPaged, listAfterStart, getCached, getOnline, eventCPU, relistDisk, idleRSS, peakRSS, peakAnon, startUp}
 )
 
 type cell struct {

@@ -154,6 +154,13 @@ func (r *round) offline() error {
 			s.awaitQuiet()
 		}
 	}
+	// The floor has no pages to replay, so there is no ratio.
+	holdfast := r.proxies[1]
+	took, err := holdfast.listInPages()
+	if err != nil {
+		return err
+	}
+	r.addTime(listPaged, holdfast, took)
 	return r.gets(getCached, r.proxies)
 }
 
@@ -166,6 +173,10 @@ func (r *round) restart() error {
 			return err
 		}
 		r.addTime(startUp, s, took)
+		if took, err = s.list(); err != nil {
+			return err
+		}
+		r.addTime(listAfterStart, s, took)
 		s.stop()
 	}
 	return nil

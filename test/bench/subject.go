@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"syscall"
 	"time"
@@ -185,6 +186,30 @@ func (s *subject) list() (time.Duration, error) {
 		err = fmt.Errorf("%s gave a list of only %d bytes", s.name, size)
 	}
 	return took, err
+}
+
+// continueToken finds one of Holdfast's in either encoding.
+var continueToken = regexp.MustCompile(`holdfast\.[\w-]+`)
+
+// listInPages reads Holdfast's cache as kubectl does.
+func (s *subject) listInPages() (time.Duration, error) {
+	const limit = 500
+	began, token := time.Now(), ""
+	var page bytes.Buffer
+	for left := s.w.objects; left > 0; left -= limit {
+		body, err := s.open(context.Background(), fmt.Sprintf("%s?limit=%d&continue=%s", collection, limit, token))
+		if err != nil {
+			return 0, err
+		}
+		page.Reset()
+		if _, err := page.ReadFrom(body); errors.Join(err, body.Close()) != nil || page.Len() < min(left, limit)*valueBytes {
+			return 0, errors.Join(errors.New("a page is too short"), err)
+		}
+		if token = string(continueToken.Find(page.Bytes()[:1<<10])); (token != "") != (left > limit) {
+			return 0, fmt.Errorf("the continue token is %q with %d objects to go", token, left)
+		}
+	}
+	return time.Since(began), nil
 }
 
 // awaitEvents reads a watch until it has shown each update.

@@ -11,7 +11,7 @@ import (
 const (
 	// blockBytes is the size of the buffers that a long list reuses, in place of one allocation for each item.
 	blockBytes = 512 << 10
-	// blockAbove keeps the many short lists and small transactions from holding a block each.
+	// blockAbove keeps the many short lists from holding a block each, and large values from wasting one.
 	blockAbove = 32 << 10
 )
 
