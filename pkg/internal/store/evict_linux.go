@@ -1,9 +1,21 @@
 package store
 
-import "syscall"
+import (
+	"fmt"
+	"os"
+	"syscall"
+)
 
 // evict takes the database's mapped pages out of this process's resident
 // memory. They stay in the page cache, and come back when they are read.
 func (tx *Tx) evict() {
 	_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, tx.bolt.DB().Info().Data, uintptr(tx.bolt.Size()), syscall.MADV_DONTNEED)
+}
+
+// isResidentOver is true when it cannot tell.
+func isResidentOver(limit int64) bool {
+	var size, pages int64
+	statm, _ := os.ReadFile("/proc/self/statm")
+	_, err := fmt.Sscan(string(statm), &size, &pages)
+	return err != nil || pages*int64(os.Getpagesize()) > limit
 }

@@ -3,3 +3,5 @@
 package store
 
 func (*Tx) evict() {}
+
+func isResidentOver(int64) bool { return false }

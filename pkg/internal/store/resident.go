@@ -4,39 +4,73 @@ import (
 	"context"
 	"runtime"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
 )
 
 const (
-	// largeBytes is the size from which a set is worth more care than a second reading.
-	largeBytes = 1 << 20
-	// evictEvery is how many bytes are read before their mapped pages are handed back.
-	evictEvery = 4 << 20
-	// shrinkAfter is the pause that shows large writes to be over.
+	// residentCeiling is the RSS from which a read hands mapped pages back as it
+	// goes. Doing so sooner would map the same ones again and again.
+	residentCeiling = 70 << 20
+	// checkEvery is how many bytes are read between two looks at the RSS.
+	checkEvery = 512 << 10
+	// lookupBytes is what one lookup counts as, since the kernel maps a page's neighbours too.
+	lookupBytes = 16 << 10
+	// shrinkAfter is the pause that shows large work to be over.
 	shrinkAfter = time.Second / 2
 )
 
-// runShrinker hands back the heap that a large list has left, which the runtime would take minutes over.
+// footprint follows the work that swells the process.
+type footprint struct {
+	busy wake.Signal
+	// read is the bytes since the last check, over all transactions.
+	read atomic.Int64
+	// wrote is set once a large write has grown the heap.
+	wrote atomic.Bool
+}
+
+// runShrinker hands memory back after large work. The runtime would take minutes, and the kernel waits until it is short.
 func (s *Store) runShrinker(ctx context.Context) {
 	var quiet <-chan time.Time
 	for {
 		select {
-		case <-s.swollen:
+		case <-s.footprint.busy:
 			quiet = time.After(shrinkAfter)
 		case <-quiet:
-			// A sync.Pool lets go in the second collection.
-			runtime.GC()
-			debug.FreeOSMemory()
+			s.shrink()
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// passed counts bytes that were read, over all transactions, so that many small reads are bounded too.
-func (tx *Tx) passed(bytes int64) {
-	if tx.store.mapped.Add(bytes) > evictEvery {
-		tx.store.mapped.Store(0)
+func (s *Store) shrink() {
+	_ = s.Read(func(tx *Tx) error {
+		tx.evict()
+		return nil
+	})
+	if s.footprint.wrote.Swap(false) {
+		// A sync.Pool lets go in the second collection.
+		runtime.GC()
+		debug.FreeOSMemory()
+	}
+}
+
+func (tx *Tx) noteRead(bytes int64) {
+	f := &tx.store.footprint
+	if f.read.Add(bytes) < checkEvery {
+		return
+	}
+	f.read.Store(0)
+	if f.busy.Send(); isResidentOver(residentCeiling) {
 		tx.evict()
 	}
+}
+
+func (tx *Tx) noteLargeWrite() {
+	tx.store.footprint.wrote.Store(true)
+	tx.store.footprint.busy.Send()
+	tx.evict()
 }

@@ -87,6 +87,6 @@ func (part segment) read(tx *Tx, set *Set) (pairs []pair, err error) {
 	if seen != part.Summary {
 		return nil, ErrDamaged
 	}
-	tx.passed(seen.Bytes)
+	tx.noteRead(seen.Bytes)
 	return pairs, nil
 }

@@ -56,6 +56,14 @@ func (s *Set) account(sealed []byte, sign int) {
 	s.ListBytes += int64(sign * joiner.ItemSize(len(sealed)-sealOverhead-1))
 }
 
+func (tx *Tx) lookUp(bucket *bolt.Bucket, key []byte) []byte {
+	sealed := bucket.Get(key)
+	if sealed != nil {
+		tx.noteRead(max(int64(len(sealed)), lookupBytes))
+	}
+	return sealed
+}
+
 func (tx *Tx) openItem(bucket, key, sealed []byte) (wire.Item, error) {
 	value, err := tx.open(bucket, key, sealed)
 	if err != nil || len(value) == 0 {
@@ -71,7 +79,7 @@ func (s *Set) Get(tx *Tx, key string) (item wire.Item, found bool, err error) {
 	if bucket == nil {
 		return item, false, nil
 	}
-	sealed := bucket.Get([]byte(key))
+	sealed := tx.lookUp(bucket, []byte(key))
 	if sealed == nil {
 		return item, false, nil
 	}
@@ -94,7 +102,7 @@ func (s *Set) Put(tx *Tx, key string, item wire.Item) error {
 	}
 	// Lists arrive sorted, so full pages stay full.
 	bucket.FillPercent = 1
-	if old := bucket.Get(rawKey); old != nil {
+	if old := tx.lookUp(bucket, rawKey); old != nil {
 		s.account(old, -1)
 	}
 	if s.Count == 0 {
@@ -113,7 +121,7 @@ func (s *Set) Delete(tx *Tx, key string) error {
 	if bucket == nil {
 		return nil
 	}
-	old := bucket.Get([]byte(key))
+	old := tx.lookUp(bucket, []byte(key))
 	if old == nil {
 		return nil
 	}
@@ -170,7 +178,7 @@ func (s *Set) verified(tx *Tx, visit func(key, sealed []byte) error) error {
 				return err
 			}
 			seen.tally(sealed, 1)
-			tx.passed(int64(len(sealed)))
+			tx.noteRead(int64(len(sealed)))
 		}
 	}
 	if seen != s.Summary {

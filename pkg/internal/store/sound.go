@@ -6,6 +6,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
+// largeBytes is the size from which reading a set twice is worth avoiding.
+const largeBytes = 1 << 20
+
 // soundSets are the large sets that this process has written whole, or read
 // whole, since the disk last did anything wrong. A list of one may begin
 // before it has been verified again, since its scan is all but sure to succeed.

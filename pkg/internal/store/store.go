@@ -51,17 +51,14 @@ type Store struct {
 	written    atomic.Int64
 	sound      soundSets
 	lastIndex  atomic.Pointer[index]
-	// mapped is the bytes read since the last eviction.
-	mapped atomic.Int64
-	// swollen is sent while large writes go on.
-	swollen wake.Signal
+	footprint  footprint
 	journal
 }
 
 // Open never fails: without a usable database the store drops what it is
 // given, and Stats says why.
 func Open(options Options) *Store {
-	s := &Store{options: options, swollen: wake.New(), journal: newJournal()}
+	s := &Store{options: options, footprint: footprint{busy: wake.New()}, journal: newJournal()}
 	s.unusable = s.open()
 	return s
 }

@@ -162,8 +162,7 @@ func (w *writer) apply(change Change) error {
 			return err
 		}
 		if commits = w.held >= commitBytes || w.tx.written >= commitBytes; commits {
-			w.swollen.Send()
-			w.tx.evict()
+			w.tx.noteLargeWrite()
 			return w.tx.commit()
 		}
 		return nil
