@@ -75,10 +75,16 @@ func keepOneNodeHealthy(t *testing.T, cluster *rig.Cluster) {
 	}, metav1.CreateOptions{})
 	rig.Must(t, err)
 	leases := cluster.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	_, err = leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	// The controller never notices the renewals of a Lease that it first saw without a renewTime.
+	_, err = leases.Create(t.Context(), &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())},
+	}, metav1.CreateOptions{})
 	rig.Must(t, err)
 	go func() {
-		for ctx := t.Context(); ctx.Err() == nil; time.Sleep(2 * time.Second) {
+		// Slower than the controller's 5 s round, so that it sees the Lease as created in every run.
+		const interval = 8 * time.Second
+		for ctx := t.Context(); ctx.Err() == nil; {
+			time.Sleep(interval)
 			renewal := fmt.Sprintf(`{"spec":{"renewTime":%q}}`, time.Now().UTC().Format(metav1.RFC3339Micro))
 			_, _ = leases.Patch(ctx, name, types.MergePatchType, []byte(renewal), metav1.PatchOptions{})
 		}
