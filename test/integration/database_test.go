@@ -47,16 +47,29 @@ func breakFreelist(file []byte) []byte {
 	return file
 }
 
-// damageItem gives damage the file from the key of a stored object onwards. The object must be over 2 KB.
+// itemOffsets returns where the key of a stored object lies in the file. The object must be over 2 KB.
+func (f *fixture) itemOffsets(file []byte, name string) (offsets []int) {
+	f.t.Helper()
+	const probed = 2000
+	key := []byte(f.ns + "/" + name)
+	for at := range len(file) - probed {
+		// A branch page may hold the key too, but with no sealed value behind it.
+		if bytes.HasPrefix(file[at:], key) && bytes.Count(file[at:at+probed], []byte{0}) < 100 {
+			offsets = append(offsets, at)
+		}
+	}
+	if offsets == nil {
+		f.t.Fatalf("the database does not hold %s", key)
+	}
+	return offsets
+}
+
+// damageItem gives damage the file from the key of a stored object onwards.
 func (f *fixture) damageItem(name string, damage func(item []byte)) {
 	f.t.Helper()
-	key := []byte(f.ns + "/" + name)
 	f.editDatabase(func(file []byte) []byte {
-		for at := range len(file) - 2*boltPage {
-			// A branch page may hold the key too, but with no sealed value behind it.
-			if bytes.HasPrefix(file[at:], key) && bytes.Count(file[at:at+2000], []byte{0}) < 100 {
-				damage(file[at:])
-			}
+		for _, at := range f.itemOffsets(file, name) {
+			damage(file[at:])
 		}
 		return file
 	})

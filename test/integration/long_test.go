@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"os"
@@ -62,15 +61,13 @@ func wantSamePages(t *testing.T, got, want []*response) {
 // flipBitWhileRunning damages a stored object in place, as a disk does whose page is read again.
 func (f *fixture) flipBitWhileRunning(name string) {
 	f.t.Helper()
-	content, key := f.readDatabase(), []byte(f.ns+"/"+name)
+	content := f.readDatabase()
 	file, err := os.OpenFile(f.database(), os.O_WRONLY, 0)
 	check(f.t, err)
 	defer file.Close()
-	for at := range len(content) - boltPage {
-		if bytes.HasPrefix(content[at:], key) && bytes.Count(content[at:at+2000], []byte{0}) < 100 {
-			_, err := file.WriteAt([]byte{content[at+200] ^ 1}, int64(at+200))
-			check(f.t, err)
-		}
+	for _, at := range f.itemOffsets(content, name) {
+		_, err := file.WriteAt([]byte{content[at+200] ^ 1}, int64(at+200))
+		check(f.t, err)
 	}
 }
 
