@@ -133,7 +133,7 @@ func (s *Set) Delete(tx *Tx, key string) error {
 // Drop removes every item.
 func (s *Set) Drop(tx *Tx) error {
 	bucket, name := s.bucket(tx), s.name()
-	tx.store.sound.ids.Delete(s.ID)
+	tx.store.sound.forget(s)
 	*s = Set{}
 	if bucket == nil {
 		return nil

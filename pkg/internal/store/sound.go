@@ -20,6 +20,15 @@ func (s *soundSets) add(set *Set) {
 	}
 }
 
+func (s *soundSets) has(set *Set) bool {
+	_, found := s.ids.Load(set.ID)
+	return found
+}
+
+func (s *soundSets) forget(set *Set) { s.ids.Delete(set.ID) }
+
+func (s *soundSets) forgetAll() { s.ids.Clear() }
+
 // Written notes that this process has made all of the set.
 func (s *Set) Written(tx *Tx) { tx.store.sound.add(s) }
 
@@ -32,7 +41,7 @@ type Measure struct {
 
 // Measure is known only for a large set, in one encoding, that has been seen to be sound.
 func (s *Set) Measure(tx *Tx) (m Measure, known bool) {
-	if _, sound := tx.store.sound.ids.Load(s.ID); !sound || s.Encoding == 0 {
+	if !tx.store.sound.has(s) || s.Encoding == 0 {
 		return m, false
 	}
 	return Measure{s.Encoding, s.Count, int(s.ListBytes)}, true

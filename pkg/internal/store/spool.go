@@ -119,12 +119,12 @@ func (s *Store) take(p *Parcel, size int) (buffer []byte, err error) {
 	state, file := p.state, s.spool.file
 	p.state = taken
 	s.mu.Unlock()
-	switch state {
-	case inMemory:
+	if state == inMemory {
 		return p.data, nil
-	case offered, taken:
+	}
+	if state == offered {
+		// The spooler may still be reading data, so it must not be reused.
 		return nil, nil
-	case spooled:
 	}
 	defer s.changeSpool(func() { s.spool.waiting -= size })
 	sealed := slices.Grow(newBlock(), size+sealOverhead)[:size+sealOverhead]

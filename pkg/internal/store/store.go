@@ -130,7 +130,7 @@ func (s *Store) Read(read func(*Tx) error) error {
 			continue
 		}
 		if errors.Is(err, errBrokenPage) {
-			s.sound.ids.Clear()
+			s.sound.forgetAll()
 			s.rebuildDue.Store(true)
 			s.wake.Send()
 		}
@@ -157,7 +157,7 @@ func (s *Store) ReportDamage(where string) {
 
 func (s *Store) noteDamage() {
 	s.damaged.Add(1)
-	s.sound.ids.Clear()
+	s.sound.forgetAll()
 }
 
 // noteCommit counts a commit's pages, and its meta page.

@@ -192,7 +192,7 @@ func (w *writer) settle(err error) error {
 		w.options.Log.Info("the cache can be written again")
 	}
 	if err != nil {
-		w.sound.ids.Clear()
+		w.sound.forgetAll()
 		for _, change := range applied {
 			change.lose()
 		}
