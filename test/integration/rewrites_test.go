@@ -24,8 +24,8 @@ contexts: [{name: default, context: {cluster: default, user: default}}]
 current-context: default
 `
 
-// TestRow32RewrittenWatch needs a cluster of its own, to change kube-system and to restart the API server.
-func TestRow32RewrittenWatch(t *testing.T) {
+// TestRewrittenWatchOfKubeProxysConfigMap needs a cluster of its own, to change kube-system and to restart the API server.
+func TestRewrittenWatchOfKubeProxysConfigMap(t *testing.T) {
 	t.Parallel()
 	f := startAlone(t)
 	const configMaps = "/api/v1/namespaces/kube-system/configmaps"
