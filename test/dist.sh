@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Checks what `make dist` built, and that Holdfast serves a cached read offline
 # when it is installed from the .deb, by `make install`, and by `go install`.
+# The ARM binaries run the guarantees' tests under emulation.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -10,15 +11,20 @@ die() {
 	echo "test/dist.sh: $*" >&2
 	exit 1
 }
-for tool in dpkg rpm file; do
+for tool in dpkg rpm file qemu-aarch64 qemu-arm; do
 	command -v $tool >/dev/null || die "install $tool"
 done
 
-serves_offline() {
+passes() {
 	"$1" version
-	HOLDFAST_BINARY=$1 go test -count=1 -v ./test/integration -run '^TestDeletedMemberLeavesTheList$' | tee "$scratch/log" | tail -n 1
-	grep -q '^--- PASS' "$scratch/log" || die "no test ran against $1"
+	if ! HOLDFAST_BINARY=$1 go test -count=1 -v ./test/integration -run "$2" >"$scratch/log"; then
+		cat "$scratch/log"
+		die "$1 fails the tests"
+	fi
+	grep '^--- PASS' "$scratch/log" || die "no test ran against $1"
 }
+
+serves_offline() { passes "$1" '^TestDeletedMemberLeavesTheList$'; }
 
 (cd dist && sha256sum --check --quiet SHA256SUMS)
 while read -r arch machine deb rpm; do
@@ -30,6 +36,13 @@ amd64 x86-64 amd64 x86_64
 arm64 aarch64 arm64 aarch64
 armv7 ARM armhf armv7hl
 END
+
+for emulated in aarch64:arm64 arm:armv7; do
+	wrapper=$scratch/${emulated#*:}
+	printf '#!/usr/bin/env bash\nexec %q %q "$@"\n' "qemu-${emulated%:*}" "$PWD/dist/holdfast-linux-${emulated#*:}" >"$wrapper"
+	chmod +x "$wrapper"
+	passes "$wrapper" '^Test(Guarantee.*|EveryFormatOpensWhole|ALongListIsTheSameHoweverItIsRead)$'
+done
 
 mkdir -p "$scratch/deb/var/lib/dpkg"
 PATH=$PATH:/usr/sbin:/sbin dpkg --root "$scratch/deb" --log /dev/null --force-not-root --install dist/holdfast_*_"$(dpkg --print-architecture)".deb
