@@ -75,7 +75,10 @@ func (f *fixture) damageItem(name string, damage func(item []byte)) {
 	})
 }
 
-func flipValueBit(item []byte) { item[200] ^= 1 }
+// inValue is a distance from an item's key that falls inside its sealed value.
+const inValue = 200
+
+func flipValueBit(item []byte) { item[inValue] ^= 1 }
 
 func (f *fixture) wantRelayingWithoutACache(words ...string) {
 	f.t.Helper()

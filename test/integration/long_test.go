@@ -66,7 +66,8 @@ func (f *fixture) flipBitWhileRunning(name string) {
 	check(f.t, err)
 	defer file.Close()
 	for _, at := range f.itemOffsets(content, name) {
-		_, err := file.WriteAt([]byte{content[at+200] ^ 1}, int64(at+200))
+		flipValueBit(content[at:])
+		_, err := file.WriteAt(content[at+inValue:][:1], int64(at+inValue))
 		check(f.t, err)
 	}
 }
