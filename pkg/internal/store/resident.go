@@ -64,7 +64,8 @@ func (tx *Tx) noteRead(bytes int64) {
 		return
 	}
 	f.read.Store(0)
-	if f.busy.Send(); isResidentOver(residentCeiling) {
+	f.busy.Send()
+	if isResidentOver(residentCeiling) {
 		tx.evict()
 	}
 }
