@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	resourcev1beta1 "k8s.io/api/resource/v1beta1"
+	resourcev1beta2 "k8s.io/api/resource/v1beta2"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
 
@@ -46,6 +48,7 @@ var selectable = map[request.Resource]fieldReader{
 	request.Core("pods"): reader(func(p *corev1.Pod) fields.Set {
 		return fields.Set{
 			"spec.nodeName":            p.Spec.NodeName,
+			"spec.host":                p.Spec.NodeName,
 			"spec.restartPolicy":       string(p.Spec.RestartPolicy),
 			"spec.schedulerName":       p.Spec.SchedulerName,
 			"spec.serviceAccountName":  p.Spec.ServiceAccountName,
@@ -53,6 +56,8 @@ var selectable = map[request.Resource]fieldReader{
 			"status.phase":             string(p.Status.Phase),
 			"status.podIP":             p.Status.PodIP,
 			"status.nominatedNodeName": p.Status.NominatedNodeName,
+			// The API server accepts this field, but gives it no value.
+			"status.podIPs": "",
 		}
 	}),
 	request.Core("nodes"): reader(func(n *corev1.Node) fields.Set {
@@ -86,12 +91,44 @@ var selectable = map[request.Resource]fieldReader{
 	{Group: "batch", Version: "v1", Plural: "jobs"}: reader(func(j *batchv1.Job) fields.Set {
 		return fields.Set{"status.successful": strconv.Itoa(int(j.Status.Succeeded))}
 	}),
-	{Group: "certificates.k8s.io", Version: "v1", Plural: "certificatesigningrequests"}: reader(func(c *certificatesv1.CertificateSigningRequest) fields.Set {
+	certificates("v1", "certificatesigningrequests"): reader(func(c *certificatesv1.CertificateSigningRequest) fields.Set {
 		return fields.Set{"spec.signerName": c.Spec.SignerName}
 	}),
-	{Group: "resource.k8s.io", Version: "v1", Plural: "resourceslices"}: reader(func(s *resourcev1.ResourceSlice) fields.Set {
-		return fields.Set{"spec.nodeName": ptr.Deref(s.Spec.NodeName, ""), "spec.driver": s.Spec.Driver}
+	certificates("v1", "clustertrustbundles"):         trustBundleFields,
+	certificates("v1beta1", "clustertrustbundles"):    trustBundleFields,
+	certificates("v1", "podcertificaterequests"):      podCertificateFields,
+	certificates("v1beta1", "podcertificaterequests"): podCertificateFields,
+	resourceSlices("v1"): reader(func(s *resourcev1.ResourceSlice) fields.Set {
+		return resourceSliceFields(ptr.Deref(s.Spec.NodeName, ""), s.Spec.Driver, s.Spec.Pool.Name)
 	}),
+	resourceSlices("v1beta2"): reader(func(s *resourcev1beta2.ResourceSlice) fields.Set {
+		return resourceSliceFields(ptr.Deref(s.Spec.NodeName, ""), s.Spec.Driver, s.Spec.Pool.Name)
+	}),
+	resourceSlices("v1beta1"): reader(func(s *resourcev1beta1.ResourceSlice) fields.Set {
+		return resourceSliceFields(s.Spec.NodeName, s.Spec.Driver, s.Spec.Pool.Name)
+	}),
+}
+
+// The fields that these two read have the same names and protobuf numbers in v1beta1 as in v1.
+var (
+	trustBundleFields = reader(func(b *certificatesv1.ClusterTrustBundle) fields.Set {
+		return fields.Set{"spec.signerName": b.Spec.SignerName}
+	})
+	podCertificateFields = reader(func(r *certificatesv1.PodCertificateRequest) fields.Set {
+		return fields.Set{"spec.signerName": r.Spec.SignerName, "spec.podName": r.Spec.PodName, "spec.nodeName": string(r.Spec.NodeName)}
+	})
+)
+
+func certificates(version, plural string) request.Resource {
+	return request.Resource{Group: certificatesv1.GroupName, Version: version, Plural: plural}
+}
+
+func resourceSlices(version string) request.Resource {
+	return request.Resource{Group: resourcev1.GroupName, Version: version, Plural: "resourceslices"}
+}
+
+func resourceSliceFields(node, driver, pool string) fields.Set {
+	return fields.Set{"spec.nodeName": node, "spec.driver": driver, "spec.pool.name": pool}
 }
 
 func withReference(prefix string, ref corev1.ObjectReference, set fields.Set) fields.Set {
