@@ -48,7 +48,9 @@ func podStatus(ready bool, ips ...string) corev1.PodStatus {
 func newSite(t *testing.T, publishNotReady bool, flags ...string) site {
 	s := site{fixture: start(t, flags...), pod: &corev1.Pod{}}
 	s.create("/api/v1/nodes", &corev1.Node{ObjectMeta: named(s.ns)})
-	s.create(s.path("services"), &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{ClusterIP: "None", PublishNotReadyAddresses: publishNotReady}})
+	s.create(s.path("services"), &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{
+		ClusterIP: "None", Selector: map[string]string{"app": "web"}, PublishNotReadyAddresses: publishNotReady,
+	}})
 	s.create(s.path("pods"), newPod("web", s.ns)).into(s.pod)
 	s.node.await(s.path("pods", "web"), http.StatusOK)
 	s.report(podStatus(true, oldIP, oldIPv6)).wantLive(http.StatusOK)
@@ -86,7 +88,9 @@ func (s site) slices() string {
 func (s site) publish(name, ip string, serving, terminating bool) {
 	s.t.Helper()
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: "web"}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
+			discoveryv1.LabelServiceName: "web", discoveryv1.LabelManagedBy: "endpointslice-controller.k8s.io",
+		}},
 		AddressType: discoveryv1.AddressTypeIPv6,
 		Endpoints: []discoveryv1.Endpoint{{
 			Addresses: []string{ip}, NodeName: &s.ns, TargetRef: s.reference(),
@@ -310,4 +314,30 @@ func TestOnlyTheNodeMovesItsEndpoints(t *testing.T) {
 	impostor.fixture = &fixture{t: t, ns: s.ns, node: s.operator.named("kubelet/v1.34.3")}
 	impostor.report(podStatus(true, newIP)).wantRefused()
 	s.wantSlice(s.operator, oldIP+" ready", remote)
+}
+
+// Such a controller may list a local pod at its address on a second network, which the pod's status does not give.
+func TestOtherControllersEndpointsAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	const secondNetwork = "192.168.7.7"
+	s := newSite(t, false)
+	for name, manager := range map[string]string{"own": "multus.example.com", "mirrored": "endpointslicemirroring-controller.k8s.io", "unlabelled": ""} {
+		s.publish(name, "fd00:7::7", true, false)
+		s.direct.patch(s.slices()+"/"+name, `{"metadata":{"labels":{"`+discoveryv1.LabelManagedBy+`":"`+manager+`"}}}`).want(http.StatusOK)
+	}
+	s.create(s.path("services"), &corev1.Service{ObjectMeta: named("manual"), Spec: corev1.ServiceSpec{ClusterIP: "None"}})
+	//nolint:staticcheck // Endpoints are deprecated, but still read.
+	s.create(s.path("endpoints"), &corev1.Endpoints{ObjectMeta: named("manual"), Subsets: []corev1.EndpointSubset{{
+		Addresses: []corev1.EndpointAddress{{IP: secondNetwork, NodeName: &s.ns, TargetRef: s.reference()}},
+	}}})
+	for _, path := range []string{s.path("services"), s.slices(), s.path("endpoints")} {
+		s.operator.warm(path)
+	}
+	s.cut()
+	s.report(podStatus(true, newIP, newIPv6)).wantRefused()
+
+	s.wantSlice(s.operator, newIP+" ready", remote)
+	for _, path := range []string{s.slices() + "/own", s.slices() + "/mirrored", s.slices() + "/unlabelled", s.path("endpoints", "manual")} {
+		s.wantCurrent(s.operator, path)
+	}
 }

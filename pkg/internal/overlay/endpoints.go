@@ -39,26 +39,38 @@ func (o *Overlay) local(p *picture, node *string, target *corev1.ObjectReference
 	return podState{}, p.Rebooted && ptr.Deref(node, "") == o.options.NodeName()
 }
 
-// publishesNotReady looks in every identity's cache, since kubelet's leaves out headless Services.
-func (o *Overlay) publishesNotReady(namespace, name string) (publishes, known bool) {
+// service looks in every identity's cache, since kubelet's leaves out headless Services. It returns nil if none has it.
+func (o *Overlay) service(namespace, name string) (newest *corev1.Service) {
 	query := request.Query{Resource: request.Core("services"), Namespace: namespace, Name: name}
-	var newest wire.RV
+	var newestRV wire.RV
 	for _, client := range o.options.Cache.Listers(query.Resource) {
-		var service corev1.Service
-		if item, found, _ := o.options.Cache.Object(client, query); found && builtin.Decode(item, &service) == nil {
-			if rv, _ := wire.ParseRV(service.ResourceVersion); rv >= newest {
-				newest, publishes, known = rv, service.Spec.PublishNotReadyAddresses, true
+		service := &corev1.Service{}
+		if item, found, _ := o.options.Cache.Object(client, query); found && builtin.Decode(item, service) == nil {
+			if rv, _ := wire.ParseRV(service.ResourceVersion); rv >= newestRV {
+				newest, newestRV = service, rv
 			}
 		}
 	}
-	return publishes, known
+	return newest
 }
 
+// Only these two controllers list a pod at the address in its status. Any other may list it on a second network, and so
+// may the author of the Endpoints that the mirroring controller copies.
+const (
+	sliceController     = "endpointslice-controller.k8s.io"
+	endpointsController = "endpoint-controller"
+	// Endpoints carry this label from Kubernetes 1.33 on.
+	endpointsManagedBy = "endpoints.kubernetes.io/managed-by"
+)
+
 func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
+	if slice.Labels[discoveryv1.LabelManagedBy] != sliceController {
+		return
+	}
 	p := o.current.Load()
 	publishes := sync.OnceValue(func() bool {
-		if publishes, known := o.publishesNotReady(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName]); known {
-			return publishes
+		if service := o.service(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName]); service != nil {
+			return service.Spec.PublishNotReadyAddresses
 		}
 		return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
 			return ptr.Deref(e.Conditions.Ready, false) && (!ptr.Deref(e.Conditions.Serving, true) || ptr.Deref(e.Conditions.Terminating, false))
@@ -95,6 +107,11 @@ func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
 
 //nolint:staticcheck // Endpoints are deprecated, and older CoreDNS and others still read them.
 func (o *Overlay) editEndpoints(endpoints *corev1.Endpoints) {
+	service := sync.OnceValue(func() *corev1.Service { return o.service(endpoints.Namespace, endpoints.Name) })
+	if manager, labelled := endpoints.Labels[endpointsManagedBy]; labelled && manager != endpointsController ||
+		!labelled && service() != nil && len(service().Spec.Selector) == 0 {
+		return
+	}
 	p := o.current.Load()
 	for i, subset := range endpoints.Subsets {
 		var ready, notReady []corev1.EndpointAddress
@@ -104,7 +121,7 @@ func (o *Overlay) editEndpoints(endpoints *corev1.Endpoints) {
 			if isLocal {
 				address := state.address(a.IP)
 				if isReady = address != ""; isReady && !state.Ready {
-					isReady, _ = o.publishesNotReady(endpoints.Namespace, endpoints.Name)
+					isReady = service() != nil && service().Spec.PublishNotReadyAddresses
 				}
 				a.IP = cmp.Or(address, a.IP)
 			}

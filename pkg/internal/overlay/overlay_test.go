@@ -42,7 +42,7 @@ func readyPod(uid types.UID, ip string) *corev1.Pod {
 // wantShown edits a slice in which pods a and b are local, c is remote, and all are ready.
 func wantShown(t *testing.T, o *Overlay, want string) {
 	t.Helper()
-	slice := &discoveryv1.EndpointSlice{}
+	slice := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelManagedBy: sliceController}}}
 	for i, node := range []string{"here", "here", "there"} {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 			Addresses: []string{fmt.Sprint("10.0.0.", i+1)}, NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: new(true)},
