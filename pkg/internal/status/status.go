@@ -10,8 +10,9 @@ type Status struct {
 	Online  bool   `json:"online"`
 	// Since is when Online last changed, or when the process started.
 	Since time.Time `json:"since"`
-	// Reason says why Holdfast is offline.
+	// Reason says why Holdfast is offline, and Cause what kind of failure that is.
 	Reason       string        `json:"reason,omitempty"`
+	Cause        Cause         `json:"cause,omitempty"`
 	Servers      []Server      `json:"servers"`
 	Cache        Cache         `json:"cache"`
 	Conflicts    []Conflict    `json:"conflicts"`
@@ -24,7 +25,24 @@ type Server struct {
 	Available bool      `json:"available"`
 	Since     time.Time `json:"since"`
 	Reason    string    `json:"reason,omitempty"`
+	Cause     Cause     `json:"cause,omitempty"`
 }
+
+// Cause is the kind of failure that makes an API server unavailable.
+type Cause string
+
+// The causes.
+const (
+	CauseDNS         Cause = "dns"
+	CauseRefusal     Cause = "refusal"
+	CauseNoRoute     Cause = "no-route"
+	CauseSilence     Cause = "silence"
+	CauseTLS         Cause = "tls"
+	CauseCertificate Cause = "certificate"
+	CausePortal      Cause = "portal"
+	CauseNotReady    Cause = "not-ready"
+	CauseOther       Cause = "other"
+)
 
 // Cache is the state of the cache.
 type Cache struct {

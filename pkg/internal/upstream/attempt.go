@@ -112,9 +112,9 @@ func (a *attempt) roundTrip(ctx context.Context, req *http.Request, credential C
 		a.sent = !wasTurnedAway(err)
 		return nil, fmt.Errorf("%w: %w", errBroken, err)
 	}
-	if isImpostor(resp) {
+	if err := checkOrigin(resp); err != nil {
 		resp.Body.Close()
-		return nil, fmt.Errorf("something other than the API server answered, with status %d", resp.StatusCode)
+		return nil, fmt.Errorf("%w, with status %d", err, resp.StatusCode)
 	}
 	return resp, nil
 }
@@ -130,22 +130,30 @@ func wasTurnedAway(err error) bool {
 	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "client conn not usable") || strings.Contains(text, "REFUSED_STREAM")
 }
 
-// isImpostor recognizes a balancer with no backend, and a captive portal.
-func isImpostor(resp *http.Response) bool {
-	if resp.Header.Get("Audit-Id") != "" {
-		return false
+// checkOrigin recognizes a balancer with no backend, and a captive portal.
+func checkOrigin(resp *http.Response) error {
+	if IsFromAPIServer(resp) {
+		return nil
 	}
 	switch resp.StatusCode {
-	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, http.StatusNetworkAuthenticationRequired,
-		http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect:
-		return true
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return errBalancer
+	case http.StatusNetworkAuthenticationRequired, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect:
+		return errPortal
+	case http.StatusOK:
+		if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") {
+			return errPortal
+		}
 	}
-	return resp.StatusCode == http.StatusOK && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html")
+	return nil
 }
+
+// IsFromAPIServer tells the API server's answers from those of whatever stands in front of it.
+func IsFromAPIServer(resp *http.Response) bool { return resp.Header.Get("Audit-Id") != "" }
 
 // IsStray404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
 func IsStray404(resp *http.Response) bool {
-	return resp.StatusCode == http.StatusNotFound && resp.Header.Get("Audit-Id") == ""
+	return resp.StatusCode == http.StatusNotFound && !IsFromAPIServer(resp)
 }
 
 // check runs while the request waits. Silence counts only from the ping, so

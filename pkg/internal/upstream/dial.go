@@ -147,7 +147,7 @@ func (s *server) establish(d *dial) error {
 	c.close()
 	// An alert may concern this one client certificate, and not the server.
 	if remote := (*net.OpError)(nil); errors.As(err, &remote) && remote.Op == "remote error" {
-		return fmt.Errorf("%w: TLS: %w", errBroken, err)
+		return fmt.Errorf("%w: %w: %w", errBroken, errTLS, err)
 	}
-	return fmt.Errorf("TLS: %w", err)
+	return fmt.Errorf("%w: %w", errTLS, err)
 }

@@ -178,7 +178,7 @@ func (p *Pool) Describe(s *status.Status) {
 		s.Servers = append(s.Servers, server.status())
 	}
 	if !s.Online {
-		s.Reason = s.Servers[0].Reason
+		s.Reason, s.Cause = s.Servers[0].Reason, s.Servers[0].Cause
 	}
 }
 

@@ -53,6 +53,7 @@ type spell struct {
 	available bool
 	since     time.Time
 	reason    string
+	cause     status.Cause
 	// heard is the last sign of life before an outage.
 	heard moment
 	ctx   context.Context //nolint:containedctx // It ends with the spell, and with it the requests that wait.
@@ -68,7 +69,7 @@ func newServer(p *Pool, address *url.URL) *server {
 func (s *server) newSpell(failure error) *spell {
 	next := &spell{available: failure == nil, since: time.Now(), heard: s.heard.load()}
 	if failure != nil {
-		next.reason = failure.Error()
+		next.reason, next.cause = failure.Error(), causeOf(failure)
 	}
 	next.ctx, next.end = context.WithCancel(s.pool.ctx)
 	return next
@@ -91,7 +92,7 @@ func (s *server) servedUntil() moment {
 
 func (s *server) status() status.Server {
 	current := s.currentSpell()
-	return status.Server{Address: s.url.Redacted(), Available: current.available, Since: current.since, Reason: current.reason}
+	return status.Server{Address: s.url.Redacted(), Available: current.available, Since: current.since, Reason: current.reason, Cause: current.cause}
 }
 
 // conclude acts on what was found out during a spell. News from an earlier spell is stale.
@@ -173,7 +174,7 @@ func (s *server) verifyIfDue() {
 }
 
 func (s *server) probe(ctx context.Context, patience time.Duration) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, readyWithin, errors.New("/readyz does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, readyWithin, fmt.Errorf("%w: /readyz does not answer", errNotReady))
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/readyz", nil)
 	if err != nil {
@@ -189,7 +190,7 @@ func (s *server) probe(ctx context.Context, patience time.Duration) error {
 	_, _ = io.CopyN(io.Discard, resp.Body, 16<<10)
 	// A 401 or a 403 cannot tell of readiness, but it is the API server that gives it.
 	if resp.StatusCode >= http.StatusInternalServerError {
-		return fmt.Errorf("the API server is not ready: /readyz gives %d", resp.StatusCode)
+		return fmt.Errorf("%w: /readyz gives %d", errNotReady, resp.StatusCode)
 	}
 	return nil
 }
