@@ -1,7 +1,7 @@
 # Pods in namespaces labelled holdfast.io/outlast-outages=true stay bound to
 # their node for as long as it is unreachable. They do not move if it dies.
 #
-# On Kubernetes 1.34 the API server needs
+# From Kubernetes 1.36 on, use policy-v1.yaml. On 1.34 and 1.35 the API server needs
 #   --feature-gates=MutatingAdmissionPolicy=true
 #   --runtime-config=admissionregistration.k8s.io/v1beta1=true
 apiVersion: admissionregistration.k8s.io/v1beta1

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	utilrand "k8s.io/apimachinery/pkg/util/rand"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/holdfast-edge/holdfast/test/env"
@@ -193,6 +196,14 @@ func (f *fixture) awaitQuietLink() {
 		}
 		return nil
 	})
+}
+
+// minorVersion is that of the Kubernetes under test.
+func minorVersion(t *testing.T) uint {
+	t.Helper()
+	var info version.Info
+	check(t, json.Unmarshal(newClient(t, shared.Endpoint, shared.Admin).get("/version").body, &info))
+	return utilversion.MustParse(info.GitVersion).Minor()
 }
 
 func check(t *testing.T, err error) {

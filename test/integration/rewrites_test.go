@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -111,8 +112,26 @@ func TestRewrittenWatchOfKubeProxysConfigMap(t *testing.T) {
 
 func TestTolerationPolicy(t *testing.T) {
 	t.Parallel()
+	if minorVersion(t) >= 36 {
+		t.Run("v1", func(t *testing.T) { testTolerationPolicy(t, startAlone(t), "policy-v1.yaml") })
+	}
 	f := startAlone(t, "--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
-	f.kubectl(f.operatorKubeconfig(), "apply -f ../../deploy/tolerations/policy.yaml").wantSuccess(t)
+	testTolerationPolicy(t, f, "policy.yaml")
+}
+
+func TestBothTolerationPoliciesSayTheSame(t *testing.T) {
+	t.Parallel()
+	read := func(name string) string {
+		text, err := os.ReadFile("../../deploy/tolerations/" + name)
+		check(t, err)
+		_, manifests, _ := strings.Cut(string(text), "\napiVersion: ")
+		return manifests
+	}
+	check(t, differs("policy-v1.yaml", read("policy-v1.yaml"), strings.ReplaceAll(read("policy.yaml"), "/v1beta1", "/v1")))
+}
+
+func testTolerationPolicy(t *testing.T, f *fixture, file string) {
+	f.kubectl(f.operatorKubeconfig(), "apply -f ../../deploy/tolerations/"+file).wantSuccess(t)
 	dedicated := corev1.Toleration{Key: "dedicated", Operator: corev1.TolerationOpEqual, Value: "edge", Effect: corev1.TaintEffectNoSchedule}
 	briefly := func(key string) corev1.Toleration {
 		return corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(30))}
