@@ -41,13 +41,22 @@ eraseUnusedAfter: 168h
 
 # cache-repair, cache-gc, event-outbox, cache-policy. ["*", "-event-outbox"] leaves one out.
 controllers: ["*"]
-# local-endpoints, kube-proxy-config and, with podAccess, kubernetes-service and root-ca.
+# local-endpoints, kube-proxy-config, csi-migration and, with pod access, root-ca
+# and either system-pods or kubernetes-service.
 rewrites: ["*"]
-# Lead the in-cluster settings of this node's new containers to Holdfast.
+# Lead the in-cluster settings of this node's new containers to Holdfast. With
+# neither key set, a first holdfast install chooses the scope system.
 podAccess: false
+# system (host-network and kube-system pods) or all. Empty means all.
+podAccessScope: ""
 podAccessAddress: 169.254.68.1:10268
+
 # Codes that holdfast check leaves out, such as kube-proxy on a node that has none.
 checkIgnore: []
+# Where holdfast check learns about images. Empty means the usual socket of the
+# runtime that the pods' statuses name.
+containerRuntimeEndpoint: ""
+kubeletRootDir: /var/lib/kubelet
 
 logLevel: info
 logFormat: text

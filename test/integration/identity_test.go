@@ -50,7 +50,12 @@ func TestGuaranteeNoCallerGainsARight(t *testing.T) {
 	}
 	f.cut()
 	for _, caller := range callers {
-		ask(caller.credential, http.StatusServiceUnavailable)
+		// Upstream's 403 is given again. A token that it rejected is nobody's.
+		if caller.online == http.StatusForbidden {
+			ask(caller.credential, http.StatusForbidden)
+		} else {
+			ask(caller.credential, http.StatusServiceUnavailable)
+		}
 	}
 	for _, path := range paths {
 		f.wantCurrent(f.node.named("any-other-name"), path)
@@ -135,9 +140,9 @@ func TestForbiddenEndsOfflineAccessUntilAllowedAgain(t *testing.T) {
 	app.get(f.configMap("a")).wantLive(http.StatusForbidden)
 	f.cut()
 	f.restart()
-	for _, path := range []string{f.configMaps(), labelled(f.configMaps(), "!x"), f.configMap("a")} {
-		app.get(path).wantRefused()
-	}
+	app.get(f.configMaps()).wantCached(http.StatusForbidden)
+	app.get(f.configMap("a")).wantCached(http.StatusForbidden)
+	app.get(labelled(f.configMaps(), "!x")).wantRefused()
 
 	f.reconnect()
 	f.grant("app")

@@ -26,6 +26,7 @@ const (
 	StatusPath = "/v1/status"
 	CheckPath  = "/v1/check"
 	CachePath  = "/v1/cache"
+	AddonsPath = "/v1/addons"
 
 	socketName = "admin.sock"
 )
@@ -34,6 +35,7 @@ const (
 type Control struct {
 	Status func() status.Status
 	Check  func(context.Context) check.Report
+	Addons func(context.Context) check.Addons
 	List   func(context.Context, Filter) []View
 	Purge  func(context.Context, Filter) Purged
 }
@@ -43,6 +45,7 @@ func NewSocketHandler(c Control) http.Handler {
 	router := mux.NewRouter()
 	router.Handle(StatusPath, controller.JSONPage(c.Status)).Methods(http.MethodGet)
 	router.Handle(CheckPath, page(func(ctx context.Context, _ Filter) check.Report { return c.Check(ctx) })).Methods(http.MethodGet)
+	router.Handle(AddonsPath, page(func(ctx context.Context, _ Filter) check.Addons { return c.Addons(ctx) })).Methods(http.MethodGet)
 	router.Handle(CachePath, page(c.List)).Methods(http.MethodGet)
 	router.Handle(CachePath, page(c.Purge)).Methods(http.MethodDelete)
 	return router

@@ -12,7 +12,7 @@ const forbidden = "the API server refused it to this caller"
 func (c *Cache) Forbid(client Client, query request.Query, verb request.Verb) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if marked := c.withhold(client, query, forbidden); marked && verb == request.Get {
+	if marked := c.withhold(client, query); marked && verb == request.Get {
 		return
 	}
 	for _, v := range c.lists[family{client.Identity, query.Resource}] {
@@ -22,20 +22,13 @@ func (c *Cache) Forbid(client Client, query request.Query, verb request.Verb) {
 	}
 }
 
-// Withhold stops a query from being answered offline until upstream answers it again.
-func (c *Cache) Withhold(client Client, query request.Query, reason string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.withhold(client, query, reason)
-}
-
 // withhold marks the query's whole-object view, which stands for all its
 // forms, and creates it if need be. It reports whether there was room to.
-func (c *Cache) withhold(client Client, query request.Query, reason string) bool {
+func (c *Cache) withhold(client Client, query request.Query) bool {
 	marker := c.open(client, query.In(request.Whole))
 	for _, form := range request.Forms {
 		if v := c.views[Key{client.Identity, query.In(form)}]; v != nil {
-			c.setWithheld(v, reason)
+			c.setWithheld(v, forbidden)
 		}
 	}
 	return marker != nil

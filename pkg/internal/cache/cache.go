@@ -26,6 +26,12 @@ type Client struct {
 	unaided bool
 }
 
+// Unaided returns the client for reads that Holdfast makes on its behalf, which do not count as use.
+func (c Client) Unaided() Client {
+	c.unaided = true
+	return c
+}
+
 // Key names a view.
 type Key struct {
 	Identity string        `json:"identity"`
@@ -89,6 +95,10 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 	c.shapeTable.Load(func(_ string, row shapeRow) { c.shapes[row.Resource] = row.Shape })
 	owned := map[string]bool{}
 	headers.Load(s, func(_ string, h header) {
+		if h.Use.Withheld != forbidden {
+			// The first release also withheld a CSINode whose update had failed.
+			h.Use.Withheld = ""
+		}
 		v := c.add(h.Key, h.Use)
 		c.clock.observe(h.Use.LastUsed)
 		if c.publish(v, h.Snapshot); h.Snapshot != nil {

@@ -188,8 +188,9 @@ func (c *Cache) Reset() {
 }
 
 // Trim evicts entries from shares that are nearly full, least used first, and
-// returns how many. It spares those that keep picks, with the cache locked.
-func (c *Cache) Trim(keep func(Entry) bool) int {
+// returns how many. It spares those that keep picks, and counts those that
+// needed picks as in use. Both are called with the cache locked.
+func (c *Cache) Trim(keep, needed func(Entry) bool) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var candidates []Entry
@@ -209,7 +210,7 @@ func (c *Cache) Trim(keep func(Entry) bool) int {
 		v := c.views[e.Key]
 		overBudget := c.usage.essential.bytes+c.usage.others.bytes > c.budget
 		// Below the budget itself, what is in use stays and newcomers are turned away.
-		inUse := e.Watched || e.Withheld || !e.Single && e.Idle < claimIdle
+		inUse := e.Watched || e.Withheld || !e.Single && e.Idle < claimIdle || needed(e)
 		if v != nil && c.nearlyFull(v) && (!inUse || overBudget && !e.Client.Essential && !e.Withheld) {
 			v.oversize = true
 			c.discard(v)

@@ -30,7 +30,8 @@ func TestPodsMakeWayForTheNode(t *testing.T) {
 		}
 	}
 	f.list(kubelet, everything, 10, bulk(55, 5)...)
-	f.Trim(func(Entry) bool { return false })
+	none := func(Entry) bool { return false }
+	f.Trim(none, none)
 	f.wantServed(kubelet, everything, 10, bulk(55, 5)...)
 	if s := f.Status(); s.Views != 1 {
 		t.Errorf("%d views are left, want only the node's", s.Views)

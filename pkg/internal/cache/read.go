@@ -25,6 +25,9 @@ const (
 	ErrVersion UnknownError = "what is stored is not at the resourceVersion asked for"
 )
 
+// ConflictReason begins the UnknownError of a list that the collector has refused.
+const ConflictReason = "it was not stored, because it conflicts with this client's claim on "
+
 // Read is a question to the cache.
 type Read struct {
 	Query request.Query
@@ -104,7 +107,7 @@ func (c *Cache) candidates(client Client, query request.Query) (views []*view, s
 		return nil, shape, single, UnknownError(marker.use.Withheld)
 	}
 	if rival := c.collector.rival(client, query); rival != "" && !single {
-		miss = UnknownError("it was not stored, because it conflicts with this client's claim on " + rival)
+		miss = UnknownError(ConflictReason + rival)
 	} else if !c.policy.Stores(query.Resource.String()) {
 		miss = "the cache policy says never to store this resource"
 	}

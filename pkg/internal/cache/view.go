@@ -273,7 +273,7 @@ func (c *Cache) live(v *view, epoch int) bool {
 
 // markUrgent has a change committed at once, unless it only renews a Lease.
 func markUrgent(tx *store.Tx, v *view) {
-	if resource := v.key.Query.Resource; resource.Plural != "leases" || resource.Group != "coordination.k8s.io" {
+	if !v.key.Query.Resource.IsLeases() {
 		tx.Urgent()
 	}
 }

@@ -3,6 +3,7 @@ package cache
 import (
 	"testing"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
@@ -22,7 +23,7 @@ func TestEventsAreNotHeldForASnapshotThatWillNotCome(t *testing.T) {
 			f.list(pod, everything, 20, one)
 		},
 		"the list does not fit": func(f *fixture) { f.list(pod, everything, 20, bulk(20, 15)...) },
-		"the list is withheld":  func(f *fixture) { f.Withhold(pod, everything, forbidden) },
+		"the list is withheld":  func(f *fixture) { f.Forbid(pod, everything, request.List) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := smallFixture(t)

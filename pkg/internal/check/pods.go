@@ -2,83 +2,107 @@ package check
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
 )
 
 const restartPod = "restart kubelet, or the pod, while online"
 
-func (r *run) checkPods(node workload.Node) {
+func (r *run) checkPods(ctx context.Context, node workload.Node) {
 	tokens := r.Tokens.Of(node.View.Key.Identity)
-	for _, pod := range node.Pods {
-		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil {
-			continue
+	r.Pods = len(node.Pods)
+	r.withRuntime(ctx, node, func(ctx context.Context) {
+		r.checkSandboxImage(ctx)
+		for _, pod := range node.Pods {
+			p := podCheck{run: r, node: node, pod: pod, tokens: tokens}
+			p.checkReferences()
+			p.checkVolumes(ctx)
+			p.checkImages(ctx)
+			p.checkRestartPolicy()
+			p.checkStart(ctx)
+			// A static pod runs on whatever becomes of its mirror.
+			if _, isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; !isMirror {
+				p.checkTolerations()
+			}
 		}
-		r.Pods++
-		subject := "pod " + pod.Namespace + "/" + pod.Name
-		r.checkReferences(subject, node, pod)
-		r.checkTokens(subject, pod, tokens)
-		r.checkImages(subject, pod)
-		// A static pod runs on whatever becomes of its mirror.
-		if _, isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; !isMirror {
-			r.checkTolerations(subject, pod)
-		}
-	}
+	})
 }
 
-func (r *run) checkReferences(subject string, node workload.Node, pod *corev1.Pod) {
-	for _, reference := range node.References(r.Cache, pod) {
+// podCheck is the part of a run that concerns one pod.
+type podCheck struct {
+	*run
+	node workload.Node
+	pod  *corev1.Pod
+	// tokens are all that are stored for kubelet.
+	tokens []replay.TokenInfo
+}
+
+func (p podCheck) fail(code Code, message, cure string) {
+	p.addForPod(Error, code, p.pod, message, cure)
+}
+
+func (p podCheck) checkReferences() {
+	for _, reference := range p.node.References(p.Cache, p.pod) {
 		query := reference.Query
 		name := strings.TrimSuffix(query.Resource.Plural, "s") + " " + query.Name
-		if _, found, err := r.Cache.Object(node.View.Client, query); err != nil {
-			r.add(Error, PodObject, subject, fmt.Sprintf("%s is not available offline: %v", name, err), restartPod)
+		if _, found, err := p.Cache.Object(p.node.View.Client, query); err != nil {
+			p.fail(PodObject, fmt.Sprintf("%s is not available offline (%s): %v", name, get(query), err), restartPod)
 		} else if !found && !reference.Optional {
-			r.add(Error, PodObject, subject, name+" does not exist", "create it, or mark it optional")
+			p.fail(PodObject, fmt.Sprintf("%s does not exist (%s)", name, get(query)), "create it, or mark it optional")
 		}
+	}
+	if p.pod.Spec.RuntimeClassName != nil {
+		p.checkKubeletsList(PodObject, "runtimeclasses.node.k8s.io", "its runtime class")
 	}
 }
 
-func (r *run) checkTokens(subject string, pod *corev1.Pod, tokens []replay.TokenInfo) {
-	for _, volume := range pod.Spec.Volumes {
-		for _, source := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
-			wanted := source.ServiceAccountToken
-			if wanted == nil {
-				continue
-			}
-			stored := slices.ContainsFunc(tokens, func(t replay.TokenInfo) bool {
-				q := t.Question
-				return q.PodUID == string(pod.UID) && strings.Join(q.Audiences, ",") == wanted.Audience && q.Seconds == ptr.Deref(wanted.ExpirationSeconds, 0)
-			})
-			if !stored {
-				r.add(Error, PodToken, subject, "the token of volume "+volume.Name+" is not stored", restartPod)
-			}
-		}
+// get names kubelet's request for one object.
+func get(query request.Query) string { return "GET " + query.Path() + "/" + query.Name }
+
+// checkKubeletsList reports whether kubelet would be given a list that it waits for on the pod's behalf.
+func (p podCheck) checkKubeletsList(code Code, resource, neededFor string) bool {
+	stored := p.hasList(p.node.View.Client, resource)
+	if !stored {
+		p.fail(code, fmt.Sprintf("for %s kubelet waits for its list of %s, which is not stored", neededFor, resource), "restart kubelet while online")
 	}
+	return stored
 }
 
-func (r *run) checkImages(subject string, pod *corev1.Pod) {
-	const cure = "set it to IfNotPresent; an image with no tag or :latest gets Always by default"
-	for _, container := range workload.Containers(pod) {
-		if container.ImagePullPolicy == corev1.PullAlways {
-			r.add(Error, ImagePull, subject, "container "+container.Name+" has imagePullPolicy: Always, so it cannot start without its registry", cure)
-		}
+// checkToken returns the stored token that kubelet would be given for a volume.
+func (p podCheck) checkToken(volume, audience string, seconds *int64) (replay.TokenInfo, bool) {
+	i := slices.IndexFunc(p.tokens, func(t replay.TokenInfo) bool {
+		q := t.Question
+		return q.PodUID == string(p.pod.UID) && strings.Join(q.Audiences, ",") == audience && q.Seconds == ptr.Deref(seconds, 0)
+	})
+	if i < 0 {
+		path := "/api/v1/namespaces/" + p.pod.Namespace + "/serviceaccounts/" + p.pod.Spec.ServiceAccountName + "/token"
+		p.fail(PodToken, fmt.Sprintf("the token of volume %s is not stored (POST %s)", volume, path), restartPod)
+		return replay.TokenInfo{}, false
 	}
-	for _, volume := range pod.Spec.Volumes {
-		if volume.Image != nil && volume.Image.PullPolicy == corev1.PullAlways {
-			r.add(Error, ImagePull, subject, "volume "+volume.Name+" has pullPolicy: Always, so it cannot be mounted without its registry", cure)
-		}
+	return p.tokens[i], true
+}
+
+// checkRestartPolicy passes over the pods of Jobs, which are meant to end.
+func (p podCheck) checkRestartPolicy() {
+	owner := metav1.GetControllerOf(p.pod)
+	if p.pod.Spec.RestartPolicy == corev1.RestartPolicyNever && (owner == nil || owner.Kind != "Job") {
+		p.fail(RestartPolicy, "it has restartPolicy: Never, so a reboot ends it for good", "recreate it with restartPolicy: Always, or delete it")
 	}
 }
 
 // checkTolerations goes by the first toleration that matches each taint, as the control plane does.
-func (r *run) checkTolerations(subject string, pod *corev1.Pod) {
+func (p podCheck) checkTolerations() {
+	pod := p.pod
 	for _, taint := range []string{corev1.TaintNodeUnreachable, corev1.TaintNodeNotReady} {
 		i := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
 			return cmp.Or(t.Effect, corev1.TaintEffectNoExecute) == corev1.TaintEffectNoExecute && cmp.Or(t.Key, taint) == taint &&
@@ -91,7 +115,7 @@ func (r *run) checkTolerations(subject string, pod *corev1.Pod) {
 		if i >= 0 {
 			seconds = *pod.Spec.Tolerations[i].TolerationSeconds
 		}
-		r.add(Warning, Toleration, subject, fmt.Sprintf("it tolerates %s for %d s, so after a longer outage it is killed on reconnect", taint, seconds),
+		p.addForPod(Warning, Toleration, pod, fmt.Sprintf("it tolerates %s for %d s, so after a longer outage it is killed on reconnect", taint, seconds),
 			"tolerate unreachable and not-ready with no tolerationSeconds, as deploy/tolerations does")
 		return
 	}

@@ -1,7 +1,11 @@
 // Package check answers one question: could this node reboot offline right now?
 package check
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+)
 
 // Severity says how bad a problem is.
 type Severity string
@@ -28,10 +32,24 @@ const (
 	PodToken      Code = "pod-token"
 	ImagePull     Code = "image-pull"
 	Toleration    Code = "toleration"
+	RestartPolicy Code = "restart-policy"
+	Volume        Code = "volume"
+	Runtime       Code = "runtime"
+	AddonDirect   Code = "addon-direct"
+	StartRequest  Code = "start-request"
+	StartWrite    Code = "start-write"
+	Lease         Code = "lease"
+	RemoteService Code = "remote-service"
 )
 
 // Codes lists them all.
-var Codes = []Code{CacheUnusable, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull, Toleration}
+var Codes = []Code{
+	CacheUnusable, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull, Toleration,
+	RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
+}
+
+// IgnoreAnnotation lists, with commas, the codes that are left out for one pod.
+const IgnoreAnnotation = "holdfast.io/check-ignore"
 
 // Problem is one finding. Its JSON keys are a released surface.
 type Problem struct {
@@ -51,6 +69,14 @@ type Report struct {
 	// CertificateDays is the whole days left on the node's certificate, if it has one.
 	CertificateDays *int      `json:"certificateDays,omitempty"`
 	Problems        []Problem `json:"problems"`
+	// Outage is set while the link is down.
+	Outage *Outage `json:"outage,omitempty"`
+}
+
+// Outage says why the link is down.
+type Outage struct {
+	Cause  status.Cause `json:"cause"`
+	Reason string       `json:"reason"`
 }
 
 // Count returns how many problems have the severity.

@@ -8,12 +8,15 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
@@ -28,6 +31,8 @@ import (
 type fingerprint struct {
 	Authorities []string `json:"authorities,omitempty"`
 	ServiceUID  string   `json:"serviceUID,omitempty"`
+	// IPv6 is the family of the Service's address, and so one that every pod has.
+	IPv6 bool `json:"ipv6,omitempty"`
 }
 
 func (f fingerprint) isOther(than fingerprint) bool {
@@ -94,6 +99,13 @@ func (g *Guard) Foreign() bool {
 	return g.foreign
 }
 
+// IsIPv6 reports whether pods reach the API server over IPv6, as far as is known.
+func (g *Guard) IsIPv6() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.known.IPv6
+}
+
 // OnChecked registers a function that is called after each reconnect has been checked.
 func (g *Guard) OnChecked(notify func()) {
 	g.mu.Lock()
@@ -156,8 +168,8 @@ func (g *Guard) check(ctx context.Context) bool {
 	reconnects := g.reconnects
 	g.mu.Unlock()
 	seen := g.authorities()
-	var err error
-	seen.ServiceUID, err = g.serviceUID(ctx)
+	service, err := g.service(ctx)
+	seen.ServiceUID, seen.IPv6 = string(service.UID), strings.Contains(service.Spec.ClusterIP, ":")
 	if offline := (*upstream.OfflineError)(nil); ctx.Err() != nil || errors.As(err, &offline) && !g.options.Client.Pool.IsOnline() {
 		return true
 	}
@@ -182,22 +194,18 @@ func (g *Guard) check(ctx context.Context) bool {
 	return current
 }
 
-func (g *Guard) serviceUID(ctx context.Context) (string, error) {
+func (g *Guard) service(ctx context.Context) (service corev1.Service, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	query := request.Query{Resource: request.Core("services"), Form: request.Metadata, Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
+	query := request.Query{Resource: request.Core("services"), Form: request.Whole, Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
 	get := fetch.ForObject(g.options.Own(), query, wire.Protobuf)
 	// The API server's own cache answers even while etcd does not.
 	get.Query.Set("resourceVersion", "0")
 	object, err := g.options.Client.Object(ctx, get)
-	if err != nil {
-		return "", err
+	if err == nil {
+		err = builtin.Decode(object.Item, &service)
 	}
-	meta, err := object.Item.ObjectMeta()
-	if err != nil {
-		return "", err
-	}
-	return string(meta.UID), nil
+	return service, err
 }
 
 func (g *Guard) adopt(seen fingerprint) {
@@ -205,9 +213,9 @@ func (g *Guard) adopt(seen fingerprint) {
 		g.options.Log.Warn("upstream is another cluster than the one that the cache was made from; erasing the cache")
 		g.options.Reset()
 	} else if seen.ServiceUID == "" {
-		seen.ServiceUID = g.known.ServiceUID
+		seen.ServiceUID, seen.IPv6 = g.known.ServiceUID, g.known.IPv6
 	}
-	if seen.ServiceUID != g.known.ServiceUID || !slices.Equal(seen.Authorities, g.known.Authorities) {
+	if seen.ServiceUID != g.known.ServiceUID || seen.IPv6 != g.known.IPv6 || !slices.Equal(seen.Authorities, g.known.Authorities) {
 		g.table.Put(rowKey, seen)
 	}
 	g.mu.Lock()

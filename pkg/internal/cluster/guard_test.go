@@ -46,7 +46,7 @@ func TestReconnectIsCheckedWhenTheGuardWakesEarly(t *testing.T) {
 			time.Sleep(100 * time.Millisecond)
 		}
 	})
-	if _, err := guard.serviceUID(t.Context()); err == nil || pool.IsOnline() {
+	if _, err := guard.service(t.Context()); err == nil || pool.IsOnline() {
 		t.Fatalf("want an outage, got %v", err)
 	}
 

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/check"
+	"github.com/holdfast-edge/holdfast/pkg/internal/status"
 )
 
 const (
@@ -50,5 +52,19 @@ func printCheck(t table, r check.Report) {
 	if r.CertificateDays != nil {
 		summary += ", " + counted(max(0, *r.CertificateDays), "day") + " left on its certificate"
 	}
+	if r.Outage != nil {
+		summary += fmt.Sprintf(". The link is down: %s (%s)", cmp.Or(causes[r.Outage.Cause], "it fails"), r.Outage.Reason)
+	}
 	t.row(summary + ".")
+}
+
+var causes = map[status.Cause]string{
+	status.CauseDNS:         "DNS does not resolve the API server's name",
+	status.CauseRefusal:     "connections are refused or reset",
+	status.CauseNoRoute:     "there is no route to the API server",
+	status.CauseSilence:     "packets go unanswered",
+	status.CauseTLS:         "the TLS handshake fails",
+	status.CauseCertificate: "the server's certificate is not trusted; look at this node's clock, its CA, and for a captive portal",
+	status.CausePortal:      "a captive portal answers",
+	status.CauseNotReady:    "the API server is not ready",
 }

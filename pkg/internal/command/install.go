@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
@@ -11,17 +12,32 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/install"
 )
 
 func newInstall() *cobra.Command {
-	return changingHost(&cobra.Command{
+	var o install.Options
+	cmd := &cobra.Command{
 		Use:   "install",
-		Short: "Run Holdfast as a service, and lead this node's kubelet and kube-proxy through it",
-		Long: "Run Holdfast as a service, and lead this node's kubelet and kube-proxy through it.\n\n" +
+		Short: "Run Holdfast as a service, and lead this node's kubelet, kube-proxy and add-ons through it",
+		Long: "Run Holdfast as a service, and lead this node's kubelet, kube-proxy and add-ons through it.\n\n" +
 			"It restarts kubelet and this node's kube-proxy pod, and rolls back if they do not return.\n" +
+			"Add-ons come through from their next start: with --restart-addons that is now, and the\n" +
+			"command ends with holdfast check, and exits with 2 if that finds an error.\n" +
 			"Run it again to upgrade to this binary, or to apply " + install.ConfigFile + ".",
-	}, &install.Options{}, (*install.Installer).Install)
+	}
+	cmd.Flags().BoolVar(&o.RestartAddons, "restart-addons", false, "restart this node's containers of the add-ons that go direct, and end with holdfast check")
+	return changingHost(cmd, &o, func(in *install.Installer, ctx context.Context) error {
+		if err := in.Install(ctx); err != nil || !o.RestartAddons || o.DryRun {
+			return err
+		}
+		result, err := report(cmd, &reporter{stateDir: in.StateDir(), output: "table"}, http.MethodGet, admin.CheckPath, printCheck)
+		if err == nil && !result.Ready {
+			return errNotReady
+		}
+		return err
+	})
 }
 
 // changingHost completes a command with what install and uninstall share.

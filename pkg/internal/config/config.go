@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 )
 
 // The type of a configuration file.
@@ -49,10 +51,14 @@ type Config struct {
 	EraseUnusedAfter  metav1.Duration        `json:"eraseUnusedAfter"`
 	Controllers       []string               `json:"controllers"`
 
-	Rewrites         []string `json:"rewrites"`
-	PodAccess        bool     `json:"podAccess"`
-	PodAccessAddress string   `json:"podAccessAddress"`
-	CheckIgnore      []string `json:"checkIgnore"`
+	Rewrites         []string        `json:"rewrites"`
+	PodAccess        bool            `json:"podAccess"`
+	PodAccessScope   podaccess.Scope `json:"podAccessScope"`
+	PodAccessAddress string          `json:"podAccessAddress"`
+
+	CheckIgnore              []string `json:"checkIgnore"`
+	ContainerRuntimeEndpoint string   `json:"containerRuntimeEndpoint"`
+	KubeletRootDir           string   `json:"kubeletRootDir"`
 
 	LogLevel  string `json:"logLevel"`
 	LogFormat string `json:"logFormat"`
@@ -60,6 +66,21 @@ type Config struct {
 	// file and flagged say where each value came from, for error messages.
 	file    string
 	flagged map[string]bool
+	// keys are those to which the file gives a value.
+	keys map[string]bool
+}
+
+// ChoosesPodAccess reports whether a flag or the file says whether pod access is on.
+func (c *Config) ChoosesPodAccess() bool {
+	return c.flagged["pod-access"] || c.keys["podAccess"] || c.PodAccessScope != podaccess.None
+}
+
+// Scope returns the pods that are led to Holdfast.
+func (c *Config) Scope() podaccess.Scope {
+	if !c.PodAccess {
+		return podaccess.None
+	}
+	return cmp.Or(c.PodAccessScope, podaccess.All)
 }
 
 // Default returns the configuration with nothing set.
@@ -76,6 +97,7 @@ func Default() *Config {
 		Controllers:      []string{"*"},
 		Rewrites:         []string{"*"},
 		PodAccessAddress: DefaultPodAccessAddress,
+		KubeletRootDir:   "/var/lib/kubelet",
 		LogLevel:         "info",
 		LogFormat:        "text",
 	}
@@ -102,8 +124,13 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&c.Controllers, "controllers", c.Controllers, "the controllers to run: * for all, NAME to add one, -NAME to leave one out")
 	flags.StringSliceVar(&c.Rewrites, "rewrites", c.Rewrites, "the rewrites to make: * for all, NAME to add one, -NAME to leave one out")
 	flags.BoolVar(&c.PodAccess, "pod-access", c.PodAccess, "lead the in-cluster settings of this node's new containers to Holdfast")
+	flags.StringVar((*string)(&c.PodAccessScope), "pod-access-scope", string(c.PodAccessScope),
+		"turn pod access on for system (host-network and kube-system) pods, or for all, as --pod-access alone does")
 	flags.StringVar(&c.PodAccessAddress, "pod-access-address", c.PodAccessAddress, "the link-local IPv4 address that --pod-access creates and listens on")
 	flags.StringSliceVar(&c.CheckIgnore, "check-ignore", c.CheckIgnore, "the codes of problems that holdfast check and its gauge leave out")
+	flags.StringVar(&c.ContainerRuntimeEndpoint, "container-runtime-endpoint", c.ContainerRuntimeEndpoint,
+		"the runtime's socket, which holdfast check asks about images, where it is not the usual one of containerd, CRI-O or cri-dockerd")
+	flags.StringVar(&c.KubeletRootDir, "kubelet-root-dir", c.KubeletRootDir, "kubelet's --root-dir, where holdfast check reads its records of image pulls")
 	flags.StringVar(&c.LogLevel, "log-level", c.LogLevel, "debug, info, warn or error")
 	flags.StringVar(&c.LogFormat, "log-format", c.LogFormat, "text or json")
 }

@@ -17,6 +17,7 @@ import (
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/textfile"
 )
 
@@ -48,6 +49,9 @@ func Load(path string, given *pflag.FlagSet) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A scope turns pod access on, unless that is turned off in so many words at the same level or above.
+	turnedOff := c.flagged["pod-access"] || c.keys["podAccess"] && !c.flagged["pod-access-scope"]
+	c.PodAccess = c.PodAccess || c.PodAccessScope != podaccess.None && !turnedOff
 	return c, c.validate()
 }
 
@@ -60,11 +64,13 @@ func (c *Config) read(path string) error {
 	if err != nil {
 		return err
 	}
+	c.keys = map[string]bool{}
 	// One key at a time, so that every error can name its key.
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if string(keys[key]) == "null" {
 			keys[key] = nil
 		}
+		c.keys[key] = keys[key] != nil
 		one, _ := json.Marshal(map[string]json.RawMessage{key: keys[key]})
 		target := c
 		if keys[key] == nil {
@@ -84,7 +90,7 @@ func (c *Config) read(path string) error {
 	if c.Kind != "" && c.Kind != Kind {
 		return fmt.Errorf("kind: %q is not supported; set it to %s", c.Kind, Kind)
 	}
-	paths := []*string{&c.Kubeconfig, &c.StateDir, &c.EncryptionKeyFile}
+	paths := []*string{&c.Kubeconfig, &c.StateDir, &c.EncryptionKeyFile, &c.KubeletRootDir}
 	for i := range c.ClientKubeconfigs {
 		paths = append(paths, &c.ClientKubeconfigs[i])
 	}

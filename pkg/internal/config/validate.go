@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/check"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kubeconfig"
 	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/toggle"
 )
@@ -50,6 +51,9 @@ func (c *Config) validate() error {
 		c.Blame("verify-interval", "verifyInterval", checkDuration(c.VerifyInterval.Duration)),
 		c.Blame("erase-unused-after", "eraseUnusedAfter", checkDuration(c.EraseUnusedAfter.Duration)),
 		c.Blame("rewrites", "rewrites", checkRewrites(c.Rewrites)),
+		c.Blame("pod-access-scope", "podAccessScope", oneOf(cmp.Or(c.PodAccessScope, podaccess.All), podaccess.System, podaccess.All)),
+		c.Blame("container-runtime-endpoint", "containerRuntimeEndpoint", checkRuntimeEndpoint(c.ContainerRuntimeEndpoint)),
+		c.Blame("kubelet-root-dir", "kubeletRootDir", failIf(c.KubeletRootDir == "", "it is empty; name a folder")),
 		c.Blame("pod-access-address", "podAccessAddress", checkPodAddress(c.PodAccessAddress)),
 		c.Blame("check-ignore", "checkIgnore", checkCodes(c.CheckIgnore)),
 		c.Blame("log-level", "logLevel", oneOf(c.LogLevel, "debug", "info", "warn", "error")),
@@ -134,6 +138,11 @@ func checkPodAddress(address string) error {
 	parsed, err := netip.ParseAddrPort(address)
 	return failIf(err != nil || !parsed.Addr().Is4() || !parsed.Addr().IsLinkLocalUnicast() || parsed.Port() == 0,
 		fmt.Sprintf("%q is no link-local IPv4 address; write it as 169.254.X.Y:PORT", address))
+}
+
+func checkRuntimeEndpoint(endpoint string) error {
+	return failIf(endpoint != "" && !strings.HasPrefix(strings.TrimPrefix(endpoint, "unix://"), "/"),
+		fmt.Sprintf("%q is no socket; write it as unix:///run/containerd/containerd.sock", endpoint))
 }
 
 func checkCodes(codes []string) error {

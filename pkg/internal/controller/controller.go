@@ -6,15 +6,18 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cluster"
 	"github.com/holdfast-edge/holdfast/pkg/internal/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
 )
 
 // Interface is a background controller.
@@ -45,12 +48,23 @@ type Environment struct {
 	Store      *store.Store
 	Cache      *cache.Cache
 	Replayer   *replay.Replayer
+	Starts     *startup.Recorder
 	Identities identity.Registry
 	Pool       *upstream.Pool
 	Guard      *cluster.Guard
 	Client     fetch.Client
 	NodeName   func() string
 	Log        *slog.Logger
+}
+
+// StartupReads returns what the nodes' pods read as they start.
+func (e Environment) StartupReads(nodes []workload.Node) workload.Reads {
+	// The later of the two clocks makes pods seem older, and so errs on the side of keeping.
+	now := time.Now()
+	if contact := e.Pool.LastContact(); contact.After(now) {
+		now = contact
+	}
+	return workload.StartupReads(nodes, e.Starts.Starts(), e.Identities.Users(), now)
 }
 
 // JSONPage serves whatever read returns.

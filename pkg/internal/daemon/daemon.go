@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
@@ -22,8 +23,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/csinode"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
 	"github.com/holdfast-edge/holdfast/pkg/internal/overlay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
+	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
@@ -39,7 +44,14 @@ type daemon struct {
 	metrics   *metrics.Metrics
 	rewriter  *rewrite.Rewriter
 	overlay   *overlay.Overlay
+	csiNode   *csinode.Guard
 	manager   *controller.Manager
+	// proxy is set before any listener serves.
+	proxy     *proxy.Proxy
+	lastCheck atomic.Pointer[timedReport]
+	// scope is the pods that the rewrites in force lead to Holdfast.
+	scope        podaccess.Scope
+	ipv6Identity func() (ipv6Identity, error)
 }
 
 var errStoreIsBack = errors.New("the cache can be used again")
@@ -89,7 +101,7 @@ func storeOptions(c *config.Config, log *slog.Logger) store.Options {
 }
 
 func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger) *daemon {
-	d := &daemon{authority: authority, servers: l.servers, metrics: metrics.New()}
+	d := &daemon{authority: authority, servers: l.servers, metrics: metrics.New(), ipv6Identity: newIPv6Identity(c.StateDir)}
 	d.Config, d.Log, d.NodeName = c, log, nodeName(c, keyring)
 	d.Store = store.Open(storeOptions(c, log))
 	if stats := d.Store.Stats(); !stats.Available {
@@ -104,6 +116,13 @@ func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Au
 	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), c.Policy, log)
 	d.Replayer = replay.New(d.Store)
 	d.Guard = cluster.NewGuard(cluster.Options{Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log})
+	d.Starts = startup.New(startup.Options{
+		Store: d.Store, BootID: overlay.BootID(), IsPodAddress: d.isPodAddress,
+		Stores: func(resource string) bool { return d.Cache.Policy().Stores(resource) },
+	})
+	d.csiNode = &csinode.Guard{Cache: d.Cache}
+	// By then the objects of writes that were never answered are being fetched again.
+	d.Guard.OnChecked(d.Replayer.Writes.RemoveUnconfirmed)
 
 	d.wireRewrites()
 
@@ -112,6 +131,7 @@ func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Au
 	d.Pool.Subscribe(func(change upstream.Change) {
 		d.Cache.SetOnline(change.Online)
 		d.overlay.SetOnline(change.Online)
+		d.csiNode.SetOnline(change.Online)
 		d.Identities.ForgetExpired()
 	})
 	d.metrics.Observe(d.observe)
@@ -121,6 +141,7 @@ func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Au
 // reset erases all that came from the cluster.
 func (d *daemon) reset() {
 	d.Cache.Reset()
+	d.Starts.Reset()
 	d.Replayer.Forget(func(string) bool { return true })
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
 	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {

@@ -24,19 +24,41 @@ func (d *daemon) status() status.Status {
 	return s
 }
 
-func (d *daemon) check(s status.Status, entries []cache.Entry) check.Report {
+func (d *daemon) checker() check.Checker {
+	c := d.Config
 	checker := check.Checker{
-		Cache: d.Cache, Tokens: d.Replayer.Tokens, Identities: d.Identities, NodeName: d.NodeName, Kubeconfig: d.Config.Kubeconfig,
+		Cache: d.Cache, Tokens: d.Replayer.Tokens, Identities: d.Identities, Starts: d.Starts, Rehearser: d.proxy, NodeName: d.NodeName,
+		Scope: d.scope, PodAddress: d.currentPodAddress(),
+		Kubeconfig: c.Kubeconfig, RuntimeEndpoint: c.ContainerRuntimeEndpoint, KubeletRootDir: c.KubeletRootDir,
 	}
-	for _, code := range d.Config.CheckIgnore {
+	for _, code := range c.CheckIgnore {
 		checker.Ignore = append(checker.Ignore, check.Code(code))
 	}
-	return checker.Run(s, entries)
+	return checker
+}
+
+type timedReport struct {
+	check.Report
+	at time.Time
+}
+
+// checkEvery bounds how often scrapes run the check, which reads every list that a start needs, and asks the runtime.
+const checkEvery = 30 * time.Second
+
+func (d *daemon) check(ctx context.Context, s status.Status, entries []cache.Entry) *timedReport {
+	report := &timedReport{d.checker().Run(ctx, s, entries), time.Now()}
+	if ctx.Err() == nil {
+		d.lastCheck.Store(report)
+	}
+	return report
 }
 
 func (d *daemon) observe() metrics.State {
 	s, entries := d.status(), d.Cache.Entries()
-	report := d.check(s, entries)
+	report := d.lastCheck.Load()
+	if report == nil || time.Since(report.at) > checkEvery {
+		report = d.check(context.Background(), s, entries)
+	}
 	state := metrics.State{Status: s, CheckErrors: report.Count(check.Error), CheckWarnings: report.Count(check.Warning)}
 	state.Written = d.Store.Stats().WrittenBytes
 	state.Sent, state.Received = d.Pool.Traffic()
@@ -53,7 +75,11 @@ func (d *daemon) control() admin.Control {
 		Status: d.status,
 		Check: func(ctx context.Context) check.Report {
 			d.Cache.Settle(ctx)
-			return d.check(d.status(), d.Cache.Entries())
+			return d.check(ctx, d.status(), d.Cache.Entries()).Report
+		},
+		Addons: func(ctx context.Context) check.Addons {
+			d.Cache.Settle(ctx)
+			return d.checker().Addons(ctx)
 		},
 		List:  d.listCache,
 		Purge: d.purgeCache,

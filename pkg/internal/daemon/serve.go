@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
-	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/noop"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/tlsbatch"
 )
@@ -56,14 +56,17 @@ func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	noOps := noop.Judge{Cache: d.Cache, Writes: d.Replayer.Writes, NodeName: d.NodeName}
 	options := proxy.Options{
+		Observers: []proxy.Observer{noOps, d.csiNode, d.Starts}, NoOps: noOps, GetGuard: d.csiNode,
 		Pool: d.Pool, Identities: d.Identities, Cache: d.Cache, Replayer: d.Replayer, Guard: d.Guard,
 		Client: d.Client, Rewriter: d.rewriter, Overlay: d.overlay, NodeName: d.NodeName,
 		Metrics: d.metrics, Log: d.Log, Stopping: ctx, ResumeLists: d.Config.ResumeLists,
 	}
 	options.Prefetcher, _ = d.manager.Running(repair.Name).(proxy.Prefetcher)
 	options.Outbox, _ = d.manager.Running(outbox.Name).(proxy.Outbox)
-	server := d.newServer(proxy.New(options))
+	d.proxy = proxy.New(options)
+	server := d.newServer(d.proxy)
 	server.TLSConfig = &tls.Config{
 		MinVersion:   tls.VersionTLS12,
 		Certificates: []tls.Certificate{certificate},
@@ -86,13 +89,11 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 	}
 	endpoints = append(endpoints, endpoint{listener, proxyServer})
 	if c.PodAccess {
-		if listener, err = podaccess.Listen(ctx, d.podAddress(), d.serverIPs(), d.Log); err != nil {
+		forPods, err := d.listenForPods(ctx, proxyServer)
+		if err != nil {
 			return endpoints, c.Blame("pod-access", "podAccess", err)
 		}
-		// A server of its own, since ServeTLS changes the one that it is called on.
-		pods := d.newServer(proxyServer.Handler)
-		pods.TLSConfig = proxyServer.TLSConfig.Clone()
-		endpoints = append(endpoints, endpoint{listener, pods})
+		endpoints = append(endpoints, forPods...)
 	}
 	if listener, err = admin.ListenOnSocket(ctx, c.StateDir); err == nil {
 		endpoints = append(endpoints, endpoint{listener, d.newServer(admin.NewSocketHandler(d.control()))})

@@ -22,7 +22,10 @@ type Identity struct {
 	Essential bool `json:"essential,omitempty"`
 }
 
-var anonymous = Identity{ID: "anonymous", Name: "system:anonymous"}
+// AnonymousUser is the name of callers with no credential.
+const AnonymousUser = "system:anonymous"
+
+var anonymous = Identity{ID: "anonymous", Name: AnonymousUser}
 
 func digest(data []byte) string {
 	sum := sha256.Sum256(data)
@@ -113,4 +116,9 @@ func (r Registry) Name(id string) string {
 		return name
 	}
 	return id
+}
+
+// ServiceAccountUser returns the user name that a service account's tokens have.
+func ServiceAccountUser(namespace, name string) string {
+	return "system:serviceaccount:" + namespace + ":" + name
 }

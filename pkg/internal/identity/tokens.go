@@ -12,6 +12,7 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
@@ -56,6 +57,8 @@ type tokenRow struct {
 	// Expires is the token's exp claim, if it has one.
 	Expires  time.Time `json:"expires,omitzero"`
 	Sequence uint64    `json:"sequence"`
+	// pod is read from the token when that is first presented to this process.
+	pod *types.UID
 }
 
 // NewTokens loads the tokens that were accepted before.
@@ -103,20 +106,69 @@ func expired(expires, contact time.Time) bool { return !expires.IsZero() && expi
 // HasExpired reports whether a token's exp had passed when the link was last up.
 func (t *Tokens) HasExpired(token string) bool { return expired(Expiry(token), t.lastContact()) }
 
-// Expiry reads the exp claim of a JWT. Upstream has vouched for the token, so its signature is not checked.
+// claims are the parts of a JWT that Holdfast reads. Upstream has vouched for the token, so its signature is not checked.
+type claims struct {
+	Exp        float64 `json:"exp"`
+	Kubernetes struct {
+		Pod struct {
+			UID types.UID `json:"uid"`
+		} `json:"pod"`
+	} `json:"kubernetes.io"`
+}
+
+func claimsOf(token string) (c claims) {
+	if parts := strings.Split(token, "."); len(parts) == 3 {
+		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
+		_ = json.Unmarshal(payload, &c) // What is no JWT has no claims.
+	}
+	return c
+}
+
+// Expiry returns a token's exp claim, or zero.
 func Expiry(token string) time.Time {
-	parts := strings.Split(token, ".")
-	if len(parts) != 3 {
+	exp := claimsOf(token).Exp
+	if exp <= 0 || exp > 1e11 {
 		return time.Time{}
 	}
-	var claims struct {
-		Exp float64 `json:"exp"`
+	return time.Unix(int64(exp), 0)
+}
+
+// PodOf returns the pod that an accepted token is bound to, or "".
+func (t *Tokens) PodOf(c Caller) types.UID {
+	if c.hash == "" {
+		return ""
 	}
-	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
-	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp <= 0 || claims.Exp > 1e11 {
-		return time.Time{}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	row, ok := t.rows[c.hash]
+	if !ok {
+		return ""
 	}
-	return time.Unix(int64(claims.Exp), 0)
+	if row.pod == nil {
+		row.pod = new(claimsOf(c.Credential.Token).Kubernetes.Pod.UID)
+		t.rows[c.hash] = row
+	}
+	return *row.pod
+}
+
+// Counts reports whether the token with that hash would be accepted offline.
+func (t *Tokens) Counts(hash string) bool {
+	contact := t.lastContact()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	row, ok := t.rows[hash]
+	return ok && !expired(row.Expires, contact)
+}
+
+// Users returns the user name of each identity that has a token.
+func (t *Tokens) Users() map[string]string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	users := make(map[string]string, len(t.counts))
+	for _, row := range t.rows {
+		users[row.Identity.ID] = row.Identity.Name
+	}
+	return users
 }
 
 var settled = func() chan struct{} {

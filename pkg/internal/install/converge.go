@@ -130,6 +130,7 @@ func (in *Installer) restartKubelet(ctx context.Context, s *setup, way route) er
 	if err := in.restart(ctx, kubeletUnit); err != nil {
 		return err
 	}
+	in.kubeletIsFresh = true
 	return in.check(ctx, "wait for kubelet to come back, "+string(way), func(ctx context.Context) error {
 		return in.node.awaitKubelet(ctx, s, way)
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/check"
 	"github.com/holdfast-edge/holdfast/pkg/internal/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
 )
@@ -30,6 +31,8 @@ type machine struct {
 	kubelet, kubeProxy route
 	address            netip.Addr
 	restarts           []string
+	// pods are the add-ons, which come through Holdfast if they start under pod access.
+	pods []check.Addon
 
 	offline bool
 	// kubeletDies makes kubelet fail whenever it is pointed at Holdfast.
@@ -204,6 +207,20 @@ func (m *machine) replaceKubeProxy(ctx context.Context, _ *setup, way route) (bo
 		return true, errors.New("it goes the wrong way")
 	}
 	return true, nil
+}
+
+func (m *machine) addons(context.Context, *setup) (check.Addons, error) {
+	if m.holdfast == "" {
+		return check.Addons{}, errors.New("no Holdfast answers")
+	}
+	return check.Addons{Items: slices.Clone(m.pods)}, nil
+}
+
+func (m *machine) stopContainers(_ context.Context, _ string, stopped check.Addon) error {
+	m.restarts = append(m.restarts, stopped.Pod)
+	pod := &m.pods[slices.IndexFunc(m.pods, func(a check.Addon) bool { return a.UID == stopped.UID })]
+	pod.Direct, pod.NeedsRestart, pod.Ready, pod.LastStart = !m.address.IsValid(), false, true, time.Now()
+	return nil
 }
 
 func (m *machine) removeAddress(address netip.Addr) error {

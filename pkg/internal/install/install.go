@@ -19,6 +19,8 @@ type Options struct {
 	DryRun bool
 	// Force goes on when a program cannot be seen to come back.
 	Force bool
+	// RestartAddons restarts the add-ons that need a new start under Holdfast.
+	RestartAddons bool
 	// Timeout bounds the wait for each program.
 	Timeout time.Duration
 	Out     io.Writer
@@ -37,6 +39,8 @@ type Installer struct {
 	steps int
 	// forced is set once a failed check has been passed over.
 	forced bool
+	// kubeletIsFresh is set once this run has restarted kubelet.
+	kubeletIsFresh bool
 }
 
 // New returns an Installer of the running program on this machine.
@@ -68,13 +72,27 @@ func (in *Installer) Install(ctx context.Context) error {
 			return in.rollBack(ctx, err)
 		}
 	}
-	if in.steps == 0 {
+	changed := in.steps > 0
+	if err := in.commit(want); err != nil {
+		return err
+	}
+	// The install stands whatever becomes of the add-ons.
+	if err := in.leadAddons(ctx, want); err != nil {
+		return fmt.Errorf("the install is complete, but its add-ons are not: %w", err)
+	}
+	switch {
+	case in.steps == 0, !changed && !in.DryRun:
 		in.say("Holdfast is installed already.")
-	} else {
+	case in.RestartAddons:
+		in.conclude("Holdfast is installed.")
+	default:
 		in.conclude("Holdfast is installed. Run holdfast check to see whether this node could reboot offline.")
 	}
-	return in.commit(want)
+	return nil
 }
+
+// StateDir returns the state folder of the Holdfast that Install has left running.
+func (in *Installer) StateDir() string { return in.record.Good.StateDir }
 
 // Uninstall points the node straight at its API server again. The cache stays.
 func (in *Installer) Uninstall(ctx context.Context) error {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
+	"github.com/holdfast-edge/holdfast/pkg/internal/check"
 	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/status"
 )
@@ -33,6 +34,8 @@ type node interface {
 	// awaitKubelet must be called just after kubelet has been restarted.
 	awaitKubelet(ctx context.Context, s *setup, way route) error
 	replaceKubeProxy(ctx context.Context, s *setup, way route) (found bool, err error)
+	addons(ctx context.Context, s *setup) (check.Addons, error)
+	stopContainers(ctx context.Context, runtimeEndpoint string, a check.Addon) error
 	removeAddress(netip.Addr) error
 }
 
@@ -150,9 +153,12 @@ func checkRoute(ctx context.Context, s *setup, way route, program, resource stri
 	return err
 }
 
+// removeAddress takes the IPv6 address along, which the daemon adds by itself in an IPv6 cluster.
 func (liveNode) removeAddress(address netip.Addr) error {
-	if err := podaccess.RemoveAddress(address); err != nil {
-		return fmt.Errorf("%w; run ip address del %s/32 dev lo", err, address)
+	for _, address := range []netip.Addr{address, podaccess.IPv6Address} {
+		if err := podaccess.RemoveAddress(address); err != nil {
+			return fmt.Errorf("%w; run ip address del %s/%d dev lo", err, address, address.BitLen())
+		}
 	}
 	return nil
 }

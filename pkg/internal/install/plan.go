@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kubeconfig"
 	"github.com/holdfast-edge/holdfast/pkg/internal/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/toggle"
 )
@@ -36,6 +38,8 @@ type setup struct {
 	StateDir   string     `json:"stateDir"`
 	KubeProxy  bool       `json:"kubeProxy"`
 	PodAddress netip.Addr `json:"podAddress,omitzero"`
+	// PodAccessByDefault is set on a node whose first install turned pod access on unasked.
+	PodAccessByDefault bool `json:"podAccessByDefault,omitempty"`
 }
 
 // digest identifies what a program runs with. A new CA counts, since kubelet and kube-proxy read it only once.
@@ -62,6 +66,15 @@ func (in *Installer) plan(ctx context.Context) (*setup, error) {
 	c, err := in.settings(s.Direct)
 	if err != nil {
 		return nil, err
+	}
+	// A node that was installed without pod access keeps that setting until its operator changes it.
+	if previous := cmp.Or(in.record.Good, in.record.Last); previous != nil {
+		s.PodAccessByDefault = previous.PodAccessByDefault
+	} else {
+		s.PodAccessByDefault = !c.ChoosesPodAccess()
+	}
+	if s.PodAccessByDefault && !c.ChoosesPodAccess() {
+		c.PodAccess, c.PodAccessScope = true, podaccess.System
 	}
 	original, err := kubeconfig.Load(s.Direct, c.Context)
 	if err != nil {

@@ -14,8 +14,10 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/atomicfile"
@@ -43,10 +45,29 @@ func CanServe(ip net.IP) bool { return ip.IsLoopback() || ip.IsLinkLocalUnicast(
 // Open loads the CA, and creates it on first use. ca.key holds the key and the
 // certificate both, so that one rename creates the pair; ca.crt is a copy.
 func Open(stateDir string) (*Authority, error) {
-	keyPath := filepath.Join(Dir(stateDir), "ca.key")
+	a, err := load(filepath.Join(Dir(stateDir), "ca.key"), permittedRanges)
+	if err != nil {
+		return nil, err
+	}
+	if published, _ := os.ReadFile(CertificatePath(stateDir)); !bytes.Equal(published, a.PEM) {
+		if err := atomicfile.Write(CertificatePath(stateDir), a.PEM, 0o644); err != nil {
+			return nil, fmt.Errorf("local CA: %w", err)
+		}
+	}
+	return a, nil
+}
+
+// OpenIPv6 loads or creates a second CA, which may also vouch for the one IPv6 address of pod access. The first CA
+// cannot, and replacing it would lock out every client that trusts it.
+func OpenIPv6(stateDir string, address netip.Addr) (*Authority, error) {
+	only := netip.PrefixFrom(address, address.BitLen()).String()
+	return load(filepath.Join(Dir(stateDir), "ipv6-ca.key"), append([]string{only}, permittedRanges...))
+}
+
+func load(keyPath string, ranges []string) (*Authority, error) {
 	both, err := os.ReadFile(keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		both, err = create(keyPath)
+		both, err = create(keyPath, ranges)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("local CA: %w", err)
@@ -56,11 +77,6 @@ func Open(stateDir string) (*Authority, error) {
 		return nil, fmt.Errorf("local CA %s: %w; restore the file, or remove it and restart the clients that trust ca.crt", keyPath, err)
 	}
 	a.PEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Certificate[0]})
-	if published, _ := os.ReadFile(CertificatePath(stateDir)); !bytes.Equal(published, a.PEM) {
-		if err := atomicfile.Write(CertificatePath(stateDir), a.PEM, 0o644); err != nil {
-			return nil, fmt.Errorf("local CA: %w", err)
-		}
-	}
 	return a, nil
 }
 
@@ -75,7 +91,7 @@ func template(name string) *x509.Certificate {
 	}
 }
 
-func create(path string) ([]byte, error) {
+func create(path string, ranges []string) ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -83,7 +99,7 @@ func create(path string) ([]byte, error) {
 	ca := template("holdfast-ca-" + rand.Text()[:8])
 	ca.IsCA, ca.MaxPathLenZero, ca.KeyUsage = true, true, x509.KeyUsageCertSign
 	ca.PermittedDNSDomainsCritical, ca.PermittedDNSDomains = true, []string{"localhost"}
-	for _, cidr := range permittedRanges {
+	for _, cidr := range ranges {
 		_, network, _ := net.ParseCIDR(cidr)
 		ca.PermittedIPRanges = append(ca.PermittedIPRanges, network)
 	}
@@ -116,7 +132,7 @@ func (a *Authority) Serving(addresses ...net.IP) (tls.Certificate, error) {
 	leaf.KeyUsage, leaf.DNSNames = x509.KeyUsageDigitalSignature, []string{"localhost"}
 	leaf.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	for _, ip := range addresses {
-		if CanServe(ip) {
+		if slices.ContainsFunc(a.pair.Leaf.PermittedIPRanges, func(r *net.IPNet) bool { return r.Contains(ip) }) {
 			leaf.IPAddresses = append(leaf.IPAddresses, ip)
 		}
 	}

@@ -3,19 +3,32 @@ package podaccess
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// The loopback interface needs no kernel module, and host scope keeps the
-// address from being chosen as the source of anything that leaves the node.
+// The loopback interface needs no kernel module. The address must not be chosen as the source of anything that leaves
+// the node: host scope sees to that for IPv4, and a preferred lifetime of zero for IPv6.
 func onLoopback(ip netip.Addr) (netlink.Link, *netlink.Addr, error) {
+	address := &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(ip.BitLen(), ip.BitLen())}, Scope: unix.RT_SCOPE_HOST}
+	if ip.Is6() {
+		// netlink sends the lifetime's low 32 bits: for ever, or 68 years on a 32-bit machine.
+		address.Flags, address.ValidLft = unix.IFA_F_NODAD, math.MaxInt
+	}
 	loopback, err := netlink.LinkByName("lo")
-	return loopback, &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(32, 32)}, Scope: unix.RT_SCOPE_HOST}, err
+	return loopback, address, err
+}
+
+func allowAbsentAddress(_, _ string, socket syscall.RawConn) error {
+	var err error
+	controlErr := socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+	return errors.Join(controlErr, err)
 }
 
 func isLocal(ip net.IP) bool {
@@ -23,7 +36,8 @@ func isLocal(ip net.IP) bool {
 	return err == nil && len(routes) == 1 && routes[0].Type == unix.RTN_LOCAL
 }
 
-// AddAddress gives the node the address, unless it has it.
+// AddAddress gives the node the address, unless it has it. The address stays when Holdfast stops, so that pods are
+// refused and not routed off the node.
 func AddAddress(ip netip.Addr) error {
 	if isLocal(ip.AsSlice()) {
 		return nil
@@ -77,7 +91,7 @@ func isOnThisNode(peer net.IP, uplinkTargets []net.IP) bool {
 // isUplink matters on a node that is itself a container, whose own network card is a virtual link.
 func isUplink(index int, targets []net.IP) bool {
 	// A route to an address reserved for documentation is the default route. Nothing is sent to it.
-	for _, target := range append([]net.IP{net.IPv4(192, 0, 2, 1)}, targets...) {
+	for _, target := range append([]net.IP{net.IPv4(192, 0, 2, 1), net.ParseIP("2001:db8::1")}, targets...) {
 		if routes, err := netlink.RouteGet(target); err == nil && len(routes) == 1 && routes[0].LinkIndex == index {
 			return true
 		}

@@ -1,4 +1,4 @@
-// Package podaccess serves a link-local address to this node's pods, and to nobody else.
+// Package podaccess serves a node-local address to this node's pods, and to nobody else.
 package podaccess
 
 import (
@@ -8,14 +8,14 @@ import (
 	"net/netip"
 )
 
-// Listen creates the address and listens on it. The address stays when
-// Holdfast stops, so that pods are refused and not routed off the node.
+// IPv6Address is where the pods of an IPv6 cluster find Holdfast. It is a unique local address, since a link-local one
+// would have to be on each pod's own link, and carry a zone that clients cannot put into a URL.
+var IPv6Address = netip.MustParseAddr("fd68:6f6c:6466::1")
+
+// Listen serves an address that the node need not have yet; AddAddress gives it that.
 // apiServers are addresses that lie beyond the node's uplink.
 func Listen(ctx context.Context, address netip.AddrPort, apiServers []net.IP, log *slog.Logger) (net.Listener, error) {
-	if err := AddAddress(address.Addr()); err != nil {
-		return nil, err
-	}
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp4", address.String())
+	listener, err := (&net.ListenConfig{Control: allowAbsentAddress}).Listen(ctx, "tcp", address.String())
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,9 @@ import (
 // unavailable says why a request gets no answer. It has no Retry-After: client-go
 // would wait and retry ten times, and kubelet would report on its pods that much later.
 func (x *exchange) unavailable(why string) {
+	if x.rehearsed != nil {
+		x.rehearsed.why = why
+	}
 	message := fmt.Sprintf("holdfast: the API server is unreachable (%s) and this request cannot be answered without it: %s", x.offline.Reason, why)
 	x.writeStatus(apierrors.NewServiceUnavailable(message).ErrStatus)
 }

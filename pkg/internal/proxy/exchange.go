@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
@@ -29,6 +31,15 @@ type exchange struct {
 	record recorder
 	// offline is set once relaying has failed with nothing sent to the client.
 	offline *upstream.OfflineError
+	// rehearsed is the caller of a rehearsal, which has no credential and must leave no trace.
+	rehearsed *rehearsedCaller
+
+	// body is the request's, once peekBody has read it whole.
+	body []byte
+	// refusalKey is set if a refusal of the request is replayed.
+	refusalKey *replay.RequestKey
+	// unchanged is set for a write that upstream answered with an object from before the request.
+	unchanged bool
 }
 
 // recorder sees upstream's response to a client whose answers are stored. It may replace the body.
@@ -41,8 +52,39 @@ func exchangeOf(r *http.Request) *exchange {
 	return x
 }
 
+func (x *exchange) attach(r *http.Request) {
+	x.r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
+}
+
+// known returns the caller's identity if it counts offline.
+func (x *exchange) known() (identity.Identity, bool) {
+	if x.rehearsed != nil {
+		return x.rehearsed.who, true
+	}
+	return x.proxy.Identities.Known(x.caller)
+}
+
+// pod returns the pod that the caller's token is bound to, or "".
+func (x *exchange) pod() types.UID {
+	if x.rehearsed != nil {
+		return x.rehearsed.pod
+	}
+	return x.proxy.Identities.PodOf(x.caller)
+}
+
 func (x *exchange) clientFor(who identity.Identity) cache.Client {
-	return cache.Client{Identity: who.ID, Product: x.info.Product, Essential: who.Essential}
+	client := cache.Client{Identity: who.ID, Product: x.info.Product, Essential: who.Essential}
+	if x.rehearsed != nil {
+		return client.Unaided()
+	}
+	return client
+}
+
+// settle lets an offline answer see what has just been recorded. It forces a write, so a rehearsal does without.
+func (x *exchange) settle() {
+	if x.rehearsed == nil {
+		x.proxy.Cache.Settle(x.r.Context())
+	}
 }
 
 func ownerOf(client cache.Client) replay.Owner {
@@ -77,7 +119,7 @@ func (x *exchange) onlineClient() (cache.Client, bool) {
 
 // offlineClient returns the client whose cache may answer, or refuses the request.
 func (x *exchange) offlineClient() (cache.Client, bool) {
-	who, known := x.proxy.Identities.Known(x.caller)
+	who, known := x.known()
 	switch {
 	case x.info.Invalid != nil:
 		x.writeStatus(x.info.Invalid.ErrStatus)
@@ -103,7 +145,15 @@ func (x *exchange) peekBody() ([]byte, bool) {
 	original := x.r.Body
 	body, err := io.ReadAll(io.LimitReader(original, maxQuestion+1))
 	x.r.Body = readCloser{io.MultiReader(bytes.NewReader(body), original), original}
-	return body, err == nil && len(body) <= maxQuestion
+	if err != nil || len(body) > maxQuestion {
+		return body, false
+	}
+	x.body = body
+	// This spares the pool a second copy, which it would make to send the request again.
+	if x.r.ContentLength > 0 {
+		x.r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	}
+	return body, true
 }
 
 type readCloser struct {
@@ -122,6 +172,24 @@ func (x *exchange) answered(source metrics.Source, code int) {
 }
 
 func (x *exchange) writeHeader(source metrics.Source, code int) {
-	x.answered(source, code)
+	if x.rehearsed == nil {
+		x.answered(source, code)
+		x.observe(code)
+	}
 	x.w.WriteHeader(code)
+}
+
+func (x *exchange) observe(code int) {
+	who, known := x.known()
+	if !known || !x.recordable() || x.proxy.Guard.Foreign() {
+		return
+	}
+	outcome := request.Outcome{
+		Info: x.info, HTTP: x.r, Body: x.body,
+		Identity: who.ID, User: who.Name, Essential: who.Essential, IsNode: who.Essential && x.isNode(x.clientFor(who)), Pod: x.pod(),
+		Code: code, Offline: x.offline != nil, MaybeSent: x.offline != nil && x.offline.Sent, Unchanged: x.unchanged,
+	}
+	for _, observer := range x.proxy.Observers {
+		observer.Observe(outcome)
+	}
 }

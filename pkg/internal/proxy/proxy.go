@@ -30,6 +30,23 @@ type Outbox interface {
 	Accept(client cache.Client, info *request.Info, contentType string, body []byte) (wire.Object, error)
 }
 
+// Observer is told how each request of a known caller was answered, before the caller is. It must not block.
+type Observer interface {
+	Observe(request.Outcome)
+}
+
+// NoOpJudge decides which writes can be answered offline, because they would change nothing.
+type NoOpJudge interface {
+	// Judge returns the stored object that an update would leave as it is, or that a create would conflict with. Its
+	// error says why there is none.
+	Judge(client cache.Client, isNode bool, info *request.Info, r *http.Request, body []byte) (request.Query, error)
+}
+
+// GetGuard can refuse an offline GET whose true answer would harm its caller.
+type GetGuard interface {
+	CheckGet(cache.Client, *request.Info) error
+}
+
 // Prefetcher fetches documents on a client's behalf, without blocking.
 type Prefetcher interface {
 	WantDocument(cache.Client, replay.DocumentQuestion)
@@ -46,6 +63,9 @@ type Options struct {
 	Client     fetch.Client
 	Rewriter   *rewrite.Rewriter
 	Overlay    *overlay.Overlay
+	Observers  []Observer
+	NoOps      NoOpJudge
+	GetGuard   GetGuard
 	NodeName   func() string
 	Metrics    *metrics.Metrics
 	Log        *slog.Logger
@@ -95,7 +115,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	growStack(0)
 	x := &exchange{proxy: p, w: w, info: request.Parse(r), started: time.Now()}
 	x.caller = p.Identities.Caller(r.TLS, r.Header)
-	x.r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
+	x.attach(r)
 	who, known := p.Identities.Known(x.caller)
 	slot := slot{caller: who.ID, lasting: x.info.Verb == request.Watch || x.info.Verb == request.Other, essential: who.Essential}
 	if !known {
@@ -110,7 +130,9 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Proxy) serveOther(x *exchange) {
-	if !x.relay(upstream.Stream, nil) {
+	if replay.IsReadOnlyPath(x.info, x.r) {
+		p.serveReadOnlyPath(x)
+	} else if !x.relay(upstream.Stream, nil) {
 		x.unavailable("only the API server can answer it")
 	}
 }

@@ -10,12 +10,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
-
-var csiNodes = request.Resource{Group: "storage.k8s.io", Version: "v1", Plural: "csinodes"}
 
 func (p *Proxy) serveGet(x *exchange) {
 	info := x.info
@@ -39,23 +38,33 @@ func (p *Proxy) serveGet(x *exchange) {
 			}
 		})
 	}
-	if x.relay(upstream.Read, record) {
-		return
+	x.replaysRefusals(replay.KeyOf(info, ""))
+	if !x.relay(upstream.Read, record) {
+		x.getFromCache()
+	}
+}
+
+func (x *exchange) getFromCache() {
+	info := x.info
+	if who, known := x.known(); known {
+		x.settle()
+		if err := x.proxy.GetGuard.CheckGet(x.clientFor(who), info); err != nil {
+			x.unavailable(err.Error())
+			return
+		}
 	}
 	x.fromCache(cache.Read{Query: info.Query, NotOlderThan: info.RV, Get: true}, func(answer *cache.Answer, begin render.Begin) error {
 		found, err := render.Get(info, answer, begin)
-		if found || err != nil {
-			return err
+		if !found && err == nil {
+			x.markCached(answer.Confirmed)
+			x.writeStatusFrom(metrics.FromCache, apierrors.NewNotFound(groupResource(info.Query), info.Query.Name).ErrStatus)
 		}
-		if info.Query.Resource == csiNodes {
-			// kubelet would try to create it, fail, and exit.
-			return cache.UnknownError("an absent CSINode cannot be created offline")
-		}
-		x.markCached(answer.Confirmed)
-		resource := schema.GroupResource{Group: info.Query.Resource.Group, Resource: info.Query.Resource.Plural}
-		x.writeStatusFrom(metrics.FromCache, apierrors.NewNotFound(resource, info.Query.Name).ErrStatus)
-		return nil
+		return err
 	})
+}
+
+func groupResource(query request.Query) schema.GroupResource {
+	return schema.GroupResource{Group: query.Resource.Group, Resource: query.Resource.Plural}
 }
 
 func (x *exchange) recordObject(client cache.Client, object wire.Object) {
@@ -67,6 +76,7 @@ func (x *exchange) recordObject(client cache.Client, object wire.Object) {
 
 func (p *Proxy) serveList(x *exchange) {
 	info := x.info
+	x.replaysRefusals(replay.KeyOf(info, ""))
 	token, own := render.ParseToken(info.Continue)
 	if render.IsToken(info.Continue) {
 		// A list that began in the cache ends there, since upstream cannot read its token.
@@ -96,14 +106,14 @@ func (x *exchange) fromCache(read cache.Read, respond func(*cache.Answer, render
 	if !ok {
 		return client, false
 	}
-	x.proxy.Cache.Settle(x.r.Context())
+	x.settle()
 	err := x.readCache(client, read, respond)
 	switch {
 	case err == nil:
 	case errors.Is(err, cache.ErrVersion) && x.info.Continue != "":
 		x.writeStatus(expired("the cache has moved on since this list began; list again from the start"))
 	default:
-		x.unavailable(err.Error())
+		x.refuse(client, err.Error())
 	}
 	return client, err == nil
 }
@@ -122,7 +132,7 @@ func (x *exchange) readCache(client cache.Client, read cache.Read, respond func(
 		}
 		return respond(answer, body.begin)
 	})
-	if err != nil && body.begun {
+	if err != nil && body.begun && x.rehearsed == nil {
 		// A clean end would make a short list look whole.
 		panic(http.ErrAbortHandler)
 	}

@@ -23,6 +23,9 @@ import (
 // not, upstream is away and nothing has been written.
 func (x *exchange) relay(kind upstream.Kind, record recorder) bool {
 	p := x.proxy
+	if x.rehearsed != nil {
+		return false
+	}
 	if x.offline = p.Pool.Outage(); x.offline != nil {
 		return false
 	}
@@ -90,8 +93,11 @@ func (x *exchange) received(resp *http.Response) error {
 			return err
 		}
 	}
-	if x.record != nil && worthRecording(resp) {
+	if x.record != nil && x.worthRecording(resp) {
 		if client, ok := x.onlineClient(); ok {
+			if err := x.noteRefusal(client, resp); err != nil {
+				return err
+			}
 			if err := x.record(client, resp); err != nil {
 				return err
 			}
@@ -104,12 +110,22 @@ func (x *exchange) received(resp *http.Response) error {
 		}
 	}
 	x.answered(metrics.FromUpstream, resp.StatusCode)
+	if upstream.IsFromAPIServer(resp) {
+		x.observe(resp.StatusCode)
+	}
 	return nil
 }
 
-func worthRecording(resp *http.Response) bool {
-	code := resp.StatusCode
-	return code < http.StatusBadRequest || code == http.StatusForbidden || code == http.StatusNotFound && !upstream.IsStray404(resp)
+// worthRecording leaves out the refusals of a balancer or a firewall, which say nothing of the caller's rights.
+func (x *exchange) worthRecording(resp *http.Response) bool {
+	switch resp.StatusCode {
+	case http.StatusForbidden, http.StatusNotFound:
+		return upstream.IsFromAPIServer(resp)
+	case http.StatusConflict:
+		// It shows that the caller may create the object.
+		return x.info.Verb == request.Create && x.info.Subresource == ""
+	}
+	return resp.StatusCode < http.StatusBadRequest
 }
 
 func (x *exchange) failed(err error) {

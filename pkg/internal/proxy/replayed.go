@@ -12,8 +12,11 @@ import (
 
 func (p *Proxy) serveTokenRequest(x *exchange) {
 	body, _ := x.peekBody()
-	question, forPod := replay.ParseTokenRequest(x.info.Query, x.r.Header.Get("Content-Type"), body)
+	question, parsed := replay.ParseTokenRequest(x.info.Query, x.r.Header.Get("Content-Type"), body)
 	tokens := p.Replayer.Tokens
+	if parsed {
+		x.replaysRefusals(replay.QuestionKey(x.info, question))
+	}
 	record := func(client cache.Client, resp *http.Response) error {
 		if resp.StatusCode != http.StatusCreated {
 			tokens.Refused(client.Identity, question)
@@ -24,7 +27,7 @@ func (p *Proxy) serveTokenRequest(x *exchange) {
 			if token == "" {
 				return
 			}
-			if forPod && p.Cache.Policy().Stores(replay.TokenResource) {
+			if parsed && p.Cache.Policy().Stores(replay.TokenResource) {
 				tokens.Record(ownerOf(client), question, answer, token)
 			}
 			p.Identities.LearnIssued(token)
@@ -35,21 +38,27 @@ func (p *Proxy) serveTokenRequest(x *exchange) {
 	}
 	if client, ok := x.offlineClient(); !ok {
 		return
-	} else if answer, recorded, ok := tokens.Replay(client.Identity, question); ok && forPod {
+	} else if answer, recorded, ok := tokens.Replay(client.Identity, question); ok && parsed {
 		x.writeReplayed(http.StatusCreated, answer, recorded)
 	} else {
-		x.unavailable("no token was issued to this caller for the same pod, audiences and lifetime")
+		x.refuse(client, "no token was issued to this caller for the same account, pod, audiences and lifetime")
 	}
 }
 
 func (p *Proxy) serveReview(x *exchange) {
 	body, _ := x.peekBody()
-	question, parsed := replay.ParseReview(x.info, x.r.Header.Get("Content-Type"), body)
-	parsed = parsed && replay.StoresReviews(p.Cache.Policy().Stores)
+	// The caller's pod is part of some questions, and is known only once its token is.
+	ask := func() (replay.ReviewQuestion, bool) {
+		return replay.ParseReview(x.info, x.pod(), x.r.Header.Get("Content-Type"), body)
+	}
+	question, parsed := ask()
+	parsed = parsed && question.IsStored(p.Cache.Policy().Stores)
 	reviews := p.Replayer.Reviews
 	var record recorder
 	if parsed {
+		x.replaysRefusals(replay.QuestionKey(x.info, question))
 		record = func(client cache.Client, resp *http.Response) error {
+			question, _ = ask()
 			if resp.StatusCode != http.StatusCreated {
 				reviews.Refused(client.Identity, question)
 				return nil
@@ -67,7 +76,7 @@ func (p *Proxy) serveReview(x *exchange) {
 	answer, recorded, ok := reviews.Replay(client.Identity, question)
 	switch {
 	case !ok || !parsed:
-		x.unavailable("this caller has not had the very same question answered")
+		x.refuse(client, "this caller has not had the very same question answered")
 	case p.Identities.HasExpired(question.Token):
 		x.unavailable("the token in question had expired when the link was last up")
 	default:
@@ -75,9 +84,12 @@ func (p *Proxy) serveReview(x *exchange) {
 	}
 }
 
+const noDocument = "it was never stored for this caller, in a format that the Accept header lists"
+
 func (p *Proxy) serveDocument(x *exchange) {
 	question := replay.AskDocument(x.r.URL, x.r.Header.Get("Accept"))
 	documents := p.Replayer.Documents
+	x.replaysRefusals(replay.KeyOf(x.info, question.Path))
 	record := func(client cache.Client, resp *http.Response) error {
 		etag := resp.Header.Get("ETag")
 		switch resp.StatusCode {
@@ -107,7 +119,7 @@ func (p *Proxy) serveDocument(x *exchange) {
 	} else if document, ok := documents.Replay(client.Identity, question); ok {
 		x.writeDocument(document)
 	} else {
-		x.unavailable("it was never stored for this caller, in a format that the Accept header lists")
+		x.refuse(client, noDocument)
 	}
 }
 

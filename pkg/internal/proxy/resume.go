@@ -16,7 +16,7 @@ import (
 // It reports whether it did; if not, nothing has been sent.
 func (x *exchange) resumed(respond func(*cache.Answer, render.Begin) error) bool {
 	p, info := x.proxy, x.info
-	if !p.ResumeLists || !x.recordable() || info.BareRows || !p.Pool.IsOnline() {
+	if !p.ResumeLists || x.rehearsed != nil || !x.recordable() || info.BareRows || !p.Pool.IsOnline() {
 		return false
 	}
 	who, known := p.Identities.Known(x.caller)

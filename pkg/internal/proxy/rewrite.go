@@ -25,7 +25,7 @@ func (x *exchange) isNode(client cache.Client) bool {
 
 // lens returns nil if the client is shown upstream's objects as they are.
 func (x *exchange) lens(client cache.Client) *rewrite.Lens {
-	if !x.info.Verb.IsRead() {
+	if !x.info.Verb.IsRead() || x.rehearsed != nil {
 		return nil
 	}
 	return x.proxy.Rewriter.For(x.info.Query, x.info.Product == "kubelet" && x.isNode(client))

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
@@ -29,6 +30,7 @@ func (p *Proxy) serveWatch(x *exchange) {
 		}
 		return nil
 	}
+	x.replaysRefusals(replay.KeyOf(x.info, ""))
 	x.resumeStream()
 	if !x.relay(upstream.Watch, record) {
 		x.holdWatch()
@@ -49,7 +51,7 @@ func (x *exchange) holdWatch() {
 		held = heldWatch{encoding: format.Encoding, rv: answer.RV, passed: !info.WantsInitialEvents() && info.RV != 0 && info.RV < answer.Since}
 		return err
 	})
-	if !answered {
+	if !answered || x.rehearsed != nil {
 		return
 	}
 	if held.passed {

@@ -3,12 +3,14 @@ package proxy
 import (
 	"net/http"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
@@ -18,8 +20,9 @@ func (p *Proxy) serveWrite(x *exchange) {
 	info := x.info
 	w := write{exchange: x, notBefore: p.Cache.HighWater(info.Query.Resource)}
 	deletes := info.Verb == request.Delete || info.Verb == request.DeleteCollection
-	if deletes || info.Query.Resource.IsEvents() || w.isPodStatus() {
-		w.body, w.peeked = x.peekBody()
+	// Any other body of unknown length is left to stream, unless it is clear already that it will not be sent.
+	if deletes || info.Query.Resource.IsEvents() || w.isPodStatus() || 0 < x.r.ContentLength && x.r.ContentLength <= maxQuestion || !p.Pool.IsOnline() {
+		_, w.peeked = x.peekBody()
 	}
 	if deletes {
 		w.readDeleteOptions()
@@ -29,7 +32,7 @@ func (p *Proxy) serveWrite(x *exchange) {
 		record = w.record
 	}
 	if !x.relay(upstream.Write, record) {
-		w.refuse()
+		w.answerOffline()
 	}
 }
 
@@ -37,7 +40,6 @@ type write struct {
 	*exchange
 	// notBefore is a version that upstream had reached before the request was sent.
 	notBefore wire.RV
-	body      []byte
 	peeked    bool
 	// unclear is set for a DELETE that may or may not be a dry run.
 	unclear bool
@@ -92,6 +94,8 @@ func (w *write) recordResult(client cache.Client, object wire.Object) {
 		return
 	}
 	rv, _ := wire.ParseRV(meta.ResourceVersion)
+	// A change would have given the object a version above any that was seen before the request.
+	w.unchanged = rv != 0 && rv <= w.notBefore && w.info.Verb != request.Delete
 	switch {
 	case meta.Name == "" || rv == 0:
 		// A review is answered with an object that upstream does not keep.
@@ -116,30 +120,61 @@ func (w *write) isGone(meta *metav1.ObjectMeta) bool {
 		w.info.Query.Name != "" && w.info.Query.Resource != request.Core("namespaces")
 }
 
-func (w *write) refuse() {
+func (w *write) answerOffline() {
 	p, info := w.proxy, w.info
-	if who, known := p.Identities.Known(w.caller); known && w.recordable() && !info.DryRun && !p.Guard.Foreign() {
-		client := w.clientFor(who)
-		if w.offline.Sent && info.Query.Name != "" {
-			p.Cache.Doubt(client.Identity, info.Query)
-		}
-		if info.Query.Resource == csiNodes && info.Query.Name != "" {
-			// kubelet exits when it cannot update a copy that it finds outdated, but waits when it gets none.
-			p.Cache.Withhold(client, info.Query, "an update of it failed, so the stored copy is not what its owner wants")
-		}
-		if w.isPodStatus() && w.peeked && w.isNode(client) && w.r.Header.Get("Content-Type") == string(types.StrategicMergePatchType) {
-			p.Cache.Settle(w.r.Context())
-			p.Overlay.Refused(client, info.Query, w.body)
-		}
-		if w.queueEvent(client) {
-			return
-		}
-	}
+	why := "it is a write, and was not sent"
 	if w.offline.Sent {
-		w.unavailable("it is a write, which was sent and may or may not have been applied")
-	} else {
-		w.unavailable("it is a write, and was not sent")
+		why = "it is a write, which was sent and may or may not have been applied"
 	}
+	who, known := w.known()
+	if !known || !w.recordable() || info.DryRun || p.Guard.Foreign() {
+		w.unavailable(why)
+		return
+	}
+	client := w.clientFor(who)
+	if w.rehearsed == nil && w.takeNote(client) {
+		return
+	}
+	if err := w.answerNoOp(client); err != nil {
+		w.unavailable(why + "; " + err.Error())
+	}
+}
+
+// takeNote learns what it can from a write that upstream has not answered. It reports whether it has answered it itself.
+func (w *write) takeNote(client cache.Client) bool {
+	p, info := w.proxy, w.info
+	if w.offline.Sent && info.Query.Name != "" {
+		p.Cache.Doubt(client.Identity, info.Query)
+	}
+	if w.isPodStatus() && w.peeked && w.isNode(client) && w.r.Header.Get("Content-Type") == string(types.StrategicMergePatchType) {
+		w.settle()
+		p.Overlay.Refused(client, info.Query, w.body)
+	}
+	return w.queueEvent(client)
+}
+
+// answerNoOp gives a write that would change nothing the answer that upstream would. Its error says why it has not.
+func (w *write) answerNoOp(client cache.Client) error {
+	if !w.peeked {
+		return cache.UnknownError("its body was not read")
+	}
+	w.settle()
+	query, err := w.proxy.NoOps.Judge(client, w.isNode(client), w.info, w.r, w.body)
+	if err != nil {
+		return err
+	}
+	return w.readCache(client, cache.Read{Query: query, Get: true}, func(answer *cache.Answer, begin render.Begin) error {
+		if w.info.Verb == request.Create {
+			w.markCached(answer.Confirmed)
+			w.writeStatusFrom(metrics.FromCache, apierrors.NewAlreadyExists(groupResource(query), query.Name).ErrStatus)
+			return nil
+		}
+		found, err := render.Get(w.info, answer, begin)
+		if !found && err == nil {
+			err = cache.UnknownError("the object has gone")
+		}
+		return err
+	})
 }
 
 func (w *write) queueEvent(client cache.Client) bool {

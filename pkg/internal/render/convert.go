@@ -17,7 +17,8 @@ const (
 	errLossy       cache.UnknownError = "it is stored in another encoding, and converting it would drop a field that is newer than Holdfast"
 )
 
-var metadataType = wire.Type{APIVersion: "meta.k8s.io/v1", Kind: "PartialObjectMetadata"}
+// MetadataType is the type of an object that is cut down to its metadata.
+var MetadataType = wire.Type{APIVersion: "meta.k8s.io/v1", Kind: "PartialObjectMetadata"}
 
 // Convert returns the object in another encoding, or fails if any of it would be lost.
 func Convert(object wire.Object, to wire.Encoding) (wire.Item, error) {
@@ -26,7 +27,7 @@ func Convert(object wire.Object, to wire.Encoding) (wire.Item, error) {
 		return from, nil
 	}
 	var message builtin.Message = &metav1.PartialObjectMetadata{}
-	if object.Type != metadataType {
+	if object.Type != MetadataType {
 		var err error
 		if message, err = builtin.New(object.Type); err != nil {
 			return wire.Item{}, errUnknownKind

@@ -76,7 +76,7 @@ func (p presenter) wholeType() wire.Type {
 func (p presenter) itemType() (wire.Type, error) {
 	switch {
 	case p.format.Form == request.Metadata:
-		return metadataType, nil
+		return MetadataType, nil
 	case p.format.Form.IsTable():
 		return tableType, nil
 	case p.answer.Shape.Kind == "":
@@ -89,7 +89,7 @@ func (p presenter) listHead() (wire.ListHead, error) {
 	head := wire.ListHead{RV: p.answer.RV.String(), Type: p.wholeType()}
 	switch {
 	case p.format.Form == request.Metadata:
-		head.Type = wire.Type{APIVersion: metadataType.APIVersion, Kind: metadataType.Kind + "List"}
+		head.Type = wire.Type{APIVersion: MetadataType.APIVersion, Kind: MetadataType.Kind + "List"}
 	case p.format.Form.IsTable():
 		head.Type, head.Columns = tableType, []byte(plainColumns)
 		if p.answer.Form.IsTable() {
@@ -131,8 +131,8 @@ func (p presenter) metadata(stored wire.Item, encoding wire.Encoding) (item wire
 			return item, errFormat
 		}
 	}
-	if item, err = Convert(wire.Object{Type: metadataType, Item: item}, encoding); err == nil && encoding == wire.JSON {
-		item.Raw = wire.Object{Type: metadataType, Item: item}.Append(nil)
+	if item, err = Convert(wire.Object{Type: MetadataType, Item: item}, encoding); err == nil && encoding == wire.JSON {
+		item.Raw = wire.Object{Type: MetadataType, Item: item}.Append(nil)
 	}
 	return item, err
 }

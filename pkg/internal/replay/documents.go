@@ -13,7 +13,7 @@ import (
 	"github.com/munnerz/goautoneg"
 )
 
-// Documents keeps /version, discovery and OpenAPI.
+// Documents keeps the answers to GETs by their paths: /version, discovery and OpenAPI, or other read-only paths.
 type Documents struct{ *shelf[documentInfo] }
 
 // Document is one answer: a 200, or the 404 of a group that does not exist.
@@ -23,6 +23,8 @@ type Document struct {
 	ETag        string
 	Body        []byte
 	Recorded    time.Time
+	// Resource is set if the path is a subresource.
+	Resource string
 }
 
 // DocumentQuestion is a request for a document.
@@ -37,6 +39,7 @@ type documentInfo struct {
 	ContentType string `json:"contentType"`
 	ETag        string `json:"etag,omitempty"`
 	Gzipped     bool   `json:"gzipped,omitempty"`
+	Resource    string `json:"resource,omitempty"`
 }
 
 // AskDocument drops what has no bearing on the answer. A stale OpenAPI hash
@@ -50,7 +53,7 @@ const compressAbove = 8 << 10
 
 // Record keeps a document. An answer of the other kind, found or not, outdates all that were kept for its path.
 func (d Documents) Record(owner Owner, question DocumentQuestion, document Document) {
-	info := documentInfo{DocumentQuestion: question, Code: document.Code, ContentType: document.ContentType, ETag: document.ETag}
+	info := documentInfo{DocumentQuestion: question, Code: document.Code, ContentType: document.ContentType, ETag: document.ETag, Resource: document.Resource}
 	body := document.Body
 	if len(body) > compressAbove {
 		var packed bytes.Buffer

@@ -1,203 +1,45 @@
-// Package replay keeps the answers that are no objects: pod tokens, reviews and discovery.
+// Package replay keeps upstream's answers that are no objects: tokens, reviews, discovery, other read-only paths,
+// refusals, and whether a write was allowed.
 package replay
 
-import (
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
-	"sync"
-	"time"
+import "github.com/holdfast-edge/holdfast/pkg/internal/store"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-)
-
-// Replayer holds the three kinds of answer.
+// Replayer holds each kind of answer.
 type Replayer struct {
 	Tokens    Tokens
 	Reviews   Reviews
 	Documents Documents
+	// Responses are kept apart from Documents, so that they cannot crowd out discovery.
+	Responses Documents
+	Refusals  Refusals
+	Writes    Writes
 }
 
 // New loads what was recorded before.
 func New(s *store.Store) *Replayer {
 	return &Replayer{
 		Tokens:    Tokens{newShelf[TokenInfo](s, "pod-tokens", limits{count: 4096, bytes: 16 << 20})},
-		Reviews:   Reviews{newShelf[struct{}](s, "reviews", limits{count: 1024, bytes: 2 << 20})},
+		Reviews:   Reviews{newShelf[reviewInfo](s, "reviews", limits{count: 1024, bytes: 2 << 20})},
 		Documents: Documents{newShelf[documentInfo](s, "documents", limits{count: 1024, bytes: 16 << 20})},
+		Responses: Documents{newShelf[documentInfo](s, "responses", limits{count: 1024, bytes: 4 << 20})},
+		Refusals:  Refusals{newShelf[struct{}](s, "refusals", limits{count: 1024, bytes: 1 << 20})},
+		Writes:    Writes{newShelf[WriteInfo](s, "writes", limits{count: 1024, bytes: 1 << 20})},
 	}
 }
 
 // Forget removes the answers of the identities that pick chooses.
 func (r *Replayer) Forget(pick func(identity string) bool) {
-	r.Tokens.forget(func(l label[TokenInfo]) bool { return pick(l.Identity) })
-	r.Reviews.forget(func(l label[struct{}]) bool { return pick(l.Identity) })
-	r.Documents.forget(func(l label[documentInfo]) bool { return pick(l.Identity) })
+	r.Tokens.forgetIdentities(pick)
+	r.Reviews.forgetIdentities(pick)
+	r.Documents.forgetIdentities(pick)
+	r.Responses.forgetIdentities(pick)
+	r.Refusals.forgetIdentities(pick)
+	r.Writes.forgetIdentities(pick)
 }
 
 // Obey removes the answers of the resources that may not be stored.
 func (r *Replayer) Obey(stores func(resource string) bool) {
 	r.Tokens.forget(func(label[TokenInfo]) bool { return !stores(TokenResource) })
-	r.Reviews.forget(func(label[struct{}]) bool { return !StoresReviews(stores) })
-}
-
-// Owner is whose an answer is.
-type Owner struct {
-	Identity  string `json:"identity"`
-	Essential bool   `json:"essential,omitempty"`
-}
-
-// limits hold for each essential identity, and for all the others together.
-type limits struct{ count, bytes int }
-
-// label is the part of an answer that stays in memory.
-type label[I any] struct {
-	Owner
-	Info     I         `json:"info"`
-	Size     int       `json:"size"`
-	Sequence uint64    `json:"sequence"`
-	Recorded time.Time `json:"recorded"`
-	// Expendable answers make way before any other.
-	Expendable bool `json:"expendable,omitempty"`
-	// Sum ties the label to its body, which is a row of its own.
-	Sum string `json:"sum"`
-}
-
-// shelf is a bounded store of answers, where the least recently recorded makes way.
-type shelf[I any] struct {
-	limits    limits
-	labelRows *store.Table[label[I]]
-	bodyRows  *store.Table[[]byte]
-
-	mu       sync.Mutex
-	labels   map[string]label[I]
-	sequence uint64
-}
-
-func newShelf[I any](s *store.Store, name string, l limits) *shelf[I] {
-	sh := &shelf[I]{
-		limits: l, labels: map[string]label[I]{},
-		labelRows: store.NewTable[label[I]](s, name), bodyRows: store.NewTable[[]byte](s, name+"-bodies"),
-	}
-	sh.labelRows.Load(func(key string, row label[I]) {
-		sh.labels[key], sh.sequence = row, max(sh.sequence, row.Sequence)
-	})
-	return sh
-}
-
-func sum(data []byte) string {
-	digest := sha256.Sum256(data)
-	return base64.RawURLEncoding.EncodeToString(digest[:])
-}
-
-func keyOf[Q any](identity string, question Q) string {
-	data, _ := json.Marshal(question) // Questions are plain data.
-	return sum(append([]byte(identity+"\x00"), data...))
-}
-
-func (l label[I]) goesBefore(other label[I]) bool {
-	if l.Expendable != other.Expendable {
-		return l.Expendable
-	}
-	return l.Sequence < other.Sequence
-}
-
-func (s *shelf[I]) put(key string, row label[I], body []byte) {
-	row.Size, row.Recorded, row.Sum = len(body), time.Now(), sum(body)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sequence++
-	row.Sequence = s.sequence
-	if s.labels[key].Sum == row.Sum {
-		s.labels[key] = row
-		s.labelRows.PutLazily(key, row)
-		return
-	}
-	s.labels[key] = row
-	s.bodyRows.Put(key, body)
-	s.labelRows.Put(key, row)
-	for s.evictOne(row.Owner) {
-	}
-}
-
-// evictOne takes from whoever holds most in the owner's share, if that is over its limits.
-func (s *shelf[I]) evictOne(owner Owner) bool {
-	type holding struct {
-		weight int
-		oldest string
-	}
-	var total limits
-	var largest holding
-	holdings := map[string]holding{}
-	for key, l := range s.labels {
-		if l.Owner != owner && (owner.Essential || l.Essential) {
-			continue
-		}
-		total.count, total.bytes = total.count+1, total.bytes+l.Size
-		h := holdings[l.Identity]
-		if h.weight += l.Size + s.limits.bytes/s.limits.count; h.oldest == "" || l.goesBefore(s.labels[h.oldest]) {
-			h.oldest = key
-		}
-		if holdings[l.Identity] = h; h.weight > largest.weight {
-			largest = h
-		}
-	}
-	if total.count <= s.limits.count && total.bytes <= s.limits.bytes {
-		return false
-	}
-	s.removeLocked(largest.oldest)
-	return true
-}
-
-func (s *shelf[I]) label(key string) (label[I], bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l, ok := s.labels[key]
-	return l, ok
-}
-
-func (s *shelf[I]) get(key string) (label[I], []byte, bool) {
-	l, ok := s.label(key)
-	if !ok {
-		return l, nil, false
-	}
-	body, ok := s.bodyRows.Get(key)
-	if ok = ok && sum(body) == l.Sum; !ok {
-		// Without its label, the next answer is written even if it is the same.
-		s.forget(func(other label[I]) bool { return other.Sequence == l.Sequence })
-	}
-	return l, body, ok
-}
-
-func (s *shelf[I]) remove(key string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.removeLocked(key)
-}
-
-func (s *shelf[I]) removeLocked(key string) {
-	if _, ok := s.labels[key]; ok {
-		delete(s.labels, key)
-		s.labelRows.Delete(key)
-		s.bodyRows.Delete(key)
-	}
-}
-
-func (s *shelf[I]) forget(pick func(label[I]) bool) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	before := len(s.labels)
-	for key, l := range s.labels {
-		if pick(l) {
-			s.removeLocked(key)
-		}
-	}
-	return before - len(s.labels)
-}
-
-func (s *shelf[I]) each(visit func(key string, l label[I])) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key, l := range s.labels {
-		visit(key, l)
-	}
+	r.Reviews.forget(func(l label[reviewInfo]) bool { return !storesReview(stores, l.Info.Resource) })
+	r.Responses.forget(func(l label[documentInfo]) bool { return !stores(l.Info.Resource) })
 }

@@ -83,7 +83,7 @@ func TestAReviewIsReplayedButItsTokenIsNotStored(t *testing.T) {
 func TestAReviewWithAnUnknownFieldIsNoQuestion(t *testing.T) {
 	info := &request.Info{Query: request.Query{Resource: accessReviews}}
 	for body, want := range map[string]bool{`{"spec":{"user":"u"}}`: true, `{"spec":{"user":"u","resourceAttributes":{"newer":1}}}`: false, `{`: false} {
-		if _, ok := ParseReview(info, wire.MediaJSON, []byte(body)); ok != want {
+		if _, ok := ParseReview(info, "", wire.MediaJSON, []byte(body)); ok != want {
 			t.Errorf("%s: got %v", body, ok)
 		}
 	}
@@ -140,7 +140,7 @@ func TestADocumentGoesOnlyToAClientThatAcceptsIt(t *testing.T) {
 
 func TestMadeUpTokensDoNotPushOutAdmittedOnes(t *testing.T) {
 	s, _ := storetest.Open(t, t.TempDir())
-	reviews := Reviews{newShelf[struct{}](s, "reviews", limits{count: 3, bytes: 1 << 20})}
+	reviews := Reviews{newShelf[reviewInfo](s, "reviews", limits{count: 3, bytes: 1 << 20})}
 	for _, token := range []string{"real", "junk-1", "junk-2", "junk-3", "junk-4"} {
 		review := &authenticationv1.TokenReview{Status: authenticationv1.TokenReviewStatus{Authenticated: token == "real"}}
 		reviews.Record(node, ReviewQuestion{Token: token}, answerOf("TokenReview", review, wire.JSON))

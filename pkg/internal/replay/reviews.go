@@ -7,6 +7,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/render"
@@ -15,21 +16,43 @@ import (
 )
 
 var (
-	tokenReviews  = request.Resource{Group: "authentication.k8s.io", Version: "v1", Plural: "tokenreviews"}
-	accessReviews = request.Resource{Group: "authorization.k8s.io", Version: "v1", Plural: "subjectaccessreviews"}
+	tokenReviews       = request.Resource{Group: authenticationv1.GroupName, Version: "v1", Plural: "tokenreviews"}
+	selfReviews        = request.Resource{Group: authenticationv1.GroupName, Version: "v1", Plural: "selfsubjectreviews"}
+	accessReviews      = request.Resource{Group: authorizationv1.GroupName, Version: "v1", Plural: "subjectaccessreviews"}
+	localAccessReviews = request.Resource{Group: authorizationv1.GroupName, Version: "v1", Plural: "localsubjectaccessreviews"}
+	selfAccessReviews  = request.Resource{Group: authorizationv1.GroupName, Version: "v1", Plural: "selfsubjectaccessreviews"}
+	selfRulesReviews   = request.Resource{Group: authorizationv1.GroupName, Version: "v1", Plural: "selfsubjectrulesreviews"}
+
+	reviewKinds = map[request.Resource]string{
+		tokenReviews: "TokenReview", selfReviews: "SelfSubjectReview", accessReviews: "SubjectAccessReview",
+		localAccessReviews: "LocalSubjectAccessReview", selfAccessReviews: "SelfSubjectAccessReview", selfRulesReviews: "SelfSubjectRulesReview",
+	}
 )
 
-// Reviews keeps TokenReview and SubjectAccessReview answers, so that kubelet goes on admitting its callers.
-type Reviews struct{ *shelf[struct{}] }
+// Reviews keeps the answers to reviews, so that kubelet goes on admitting its callers, and programs can ask for their own rights.
+type Reviews struct{ *shelf[reviewInfo] }
+
+type reviewInfo struct {
+	// Resource is empty for the two reviews that kubelet makes.
+	Resource string `json:"resource,omitempty"`
+}
 
 // IsReview reports whether the request is a review that can be replayed.
 func IsReview(info *request.Info) bool {
-	resource := info.Query.Resource
-	return info.Verb == request.Create && (resource == tokenReviews || resource == accessReviews) && info.Query.Namespace+info.Query.Name == ""
+	q := info.Query
+	return info.Verb == request.Create && reviewKinds[q.Resource] != "" && q.Name == "" && (q.Namespace != "") == (q.Resource == localAccessReviews)
 }
 
-// StoresReviews reports whether reviews may be stored. One kind is of no use without the other.
-func StoresReviews(stores func(resource string) bool) bool {
+// HoldsToken reports whether the request's body is a token, which must never reach the disk.
+func HoldsToken(info *request.Info) bool {
+	return info.Query.Resource.String() == tokenReviews.String()
+}
+
+// storesReview treats kubelet's two reviews as one, since either is of no use without the other.
+func storesReview(stores func(resource string) bool, resource string) bool {
+	if resource != "" {
+		return stores(resource)
+	}
 	return stores(tokenReviews.String()) && stores(accessReviews.String())
 }
 
@@ -39,29 +62,49 @@ type ReviewQuestion struct {
 	Token     string                                   `json:"token,omitempty"`
 	Audiences []string                                 `json:"audiences,omitempty"`
 	Access    *authorizationv1.SubjectAccessReviewSpec `json:"access,omitempty"`
+
+	// Resource is empty for a TokenReview and a SubjectAccessReview.
+	Resource   string                                       `json:"resource,omitempty"`
+	Namespace  string                                       `json:"namespace,omitempty"`
+	SelfAccess *authorizationv1.SelfSubjectAccessReviewSpec `json:"selfAccess,omitempty"`
+	// Pod is the caller of a SelfSubjectReview. The pods of one account share an identity, but the answer names the pod.
+	Pod types.UID `json:"pod,omitempty"`
 }
 
-// ParseReview fails if decoding would drop any part of the question.
-func ParseReview(info *request.Info, contentType string, body []byte) (ReviewQuestion, bool) {
+// IsStored reports whether the cache policy lets the answer be stored.
+func (q ReviewQuestion) IsStored(stores func(resource string) bool) bool {
+	return storesReview(stores, q.Resource)
+}
+
+// ParseReview fails if decoding would drop any part of the question. caller is the pod that asks, if it is one.
+func ParseReview(info *request.Info, caller types.UID, contentType string, body []byte) (ReviewQuestion, bool) {
 	encoding, ok := wire.EncodingOf(contentType)
 	if !ok {
 		encoding = wire.JSON
 	}
-	object, err := wire.ParseObject(encoding, body)
-	if err != nil {
+	resource := info.Query.Resource
+	object, parseErr := wire.ParseObject(encoding, body)
+	object.Type = wire.Type{APIVersion: resource.APIVersion(), Kind: reviewKinds[resource]}
+	message, err := builtin.New(object.Type)
+	if parseErr != nil || err != nil || builtin.Decode(object.Item, message) != nil || !render.DecodesWhole(object) {
 		return ReviewQuestion{}, false
 	}
-	object.Type.APIVersion = info.Query.Resource.APIVersion()
-	if info.Query.Resource == accessReviews {
-		var review authorizationv1.SubjectAccessReview
-		object.Type.Kind = "SubjectAccessReview"
-		ok = builtin.Decode(object.Item, &review) == nil && render.DecodesWhole(object)
-		return ReviewQuestion{Access: &review.Spec}, ok
+	question := ReviewQuestion{Resource: resource.String()}
+	switch review := message.(type) {
+	case *authenticationv1.TokenReview:
+		return ReviewQuestion{Token: review.Spec.Token, Audiences: review.Spec.Audiences}, review.Spec.Token != ""
+	case *authorizationv1.SubjectAccessReview:
+		return ReviewQuestion{Access: &review.Spec}, true
+	case *authorizationv1.LocalSubjectAccessReview:
+		question.Namespace, question.Access = info.Query.Namespace, &review.Spec
+	case *authorizationv1.SelfSubjectAccessReview:
+		question.SelfAccess = &review.Spec
+	case *authorizationv1.SelfSubjectRulesReview:
+		question.Namespace = review.Spec.Namespace
+	case *authenticationv1.SelfSubjectReview:
+		question.Pod = caller
 	}
-	var review authenticationv1.TokenReview
-	object.Type.Kind = "TokenReview"
-	ok = builtin.Decode(object.Item, &review) == nil && review.Spec.Token != "" && render.DecodesWhole(object)
-	return ReviewQuestion{Token: review.Spec.Token, Audiences: review.Spec.Audiences}, ok
+	return question, true
 }
 
 // storedReview is an answer with the reviewed token, which it echoes, cut out.
@@ -73,7 +116,7 @@ type storedReview struct {
 // Record keeps an answer.
 func (r Reviews) Record(owner Owner, question ReviewQuestion, answer wire.Object) {
 	stored := storedReview{Encoding: answer.Item.Encoding, Parts: [][]byte{answer.Append(nil)}}
-	row := label[struct{}]{Owner: owner}
+	row := label[reviewInfo]{Owner: owner, Info: reviewInfo{question.Resource}}
 	if question.Token != "" {
 		stored.Parts = bytes.Split(stored.Parts[0], []byte(question.Token))
 		var echoed authenticationv1.TokenReview

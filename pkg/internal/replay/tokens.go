@@ -16,7 +16,7 @@ import (
 // TokenResource is how the cache policy names pod tokens.
 const TokenResource = "serviceaccounts/token"
 
-// TokenQuestion is a TokenRequest for one pod.
+// TokenQuestion is a TokenRequest, in canonical form.
 type TokenQuestion struct {
 	Namespace      string   `json:"namespace"`
 	ServiceAccount string   `json:"serviceAccount"`
@@ -24,6 +24,8 @@ type TokenQuestion struct {
 	PodUID         string   `json:"podUID"`
 	Audiences      []string `json:"audiences,omitempty"`
 	Seconds        int64    `json:"seconds,omitempty"`
+	// BoundTo is the Secret or the Node that a token is bound to in place of a pod.
+	BoundTo *authenticationv1.BoundObjectReference `json:"boundTo,omitempty"`
 }
 
 // TokenInfo describes a stored token.
@@ -31,10 +33,11 @@ type TokenInfo struct {
 	Question TokenQuestion `json:"question"`
 	Encoding wire.Encoding `json:"encoding"`
 	// Hash is the token's identity.Hash.
-	Hash string `json:"hash"`
+	Hash    string    `json:"hash"`
+	Expires time.Time `json:"expires,omitzero"`
 }
 
-// Tokens keeps each pod's last real token.
+// Tokens keeps the last real token that each TokenRequest was given.
 type Tokens struct{ *shelf[TokenInfo] }
 
 // IsTokenRequest reports whether the request asks for a service account's token.
@@ -42,20 +45,26 @@ func IsTokenRequest(info *request.Info) bool {
 	return info.Verb == request.Create && info.Subresource == "token" && info.Query.Resource == request.Core("serviceaccounts") && !info.DryRun
 }
 
-// ParseTokenRequest fails for a token that is not bound to one pod.
+// ParseTokenRequest fails for a token that is bound to an object without its UID, since the name may pass to another.
 func ParseTokenRequest(query request.Query, contentType string, body []byte) (TokenQuestion, bool) {
 	var asked authenticationv1.TokenRequest
 	if builtin.DecodeBody(contentType, body, &asked) != nil {
 		return TokenQuestion{}, false
 	}
-	pod := asked.Spec.BoundObjectRef
-	if pod == nil || pod.Kind != "Pod" || pod.UID == "" {
-		return TokenQuestion{}, false
-	}
-	return TokenQuestion{
-		Namespace: query.Namespace, ServiceAccount: query.Name, Pod: pod.Name, PodUID: string(pod.UID),
+	question := TokenQuestion{
+		Namespace: query.Namespace, ServiceAccount: query.Name,
 		Audiences: slices.Sorted(slices.Values(asked.Spec.Audiences)), Seconds: ptr.Deref(asked.Spec.ExpirationSeconds, 0),
-	}, true
+	}
+	switch bound := asked.Spec.BoundObjectRef; {
+	case bound == nil:
+	case bound.UID == "":
+		return TokenQuestion{}, false
+	case bound.Kind == "Pod":
+		question.Pod, question.PodUID = bound.Name, string(bound.UID)
+	default:
+		question.BoundTo = bound
+	}
+	return question, true
 }
 
 // IssuedToken returns the token in a TokenRequest's answer, or "".
@@ -69,7 +78,7 @@ func IssuedToken(answer wire.Object) string {
 
 // Record keeps an answer that holds the given token.
 func (t Tokens) Record(owner Owner, question TokenQuestion, answer wire.Object, token string) {
-	info := TokenInfo{Question: question, Encoding: answer.Item.Encoding, Hash: identity.Hash(token)}
+	info := TokenInfo{Question: question, Encoding: answer.Item.Encoding, Hash: identity.Hash(token), Expires: identity.Expiry(token)}
 	t.put(keyOf(owner.Identity, question), label[TokenInfo]{Owner: owner, Info: info}, answer.Append(nil))
 }
 

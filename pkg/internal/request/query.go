@@ -45,6 +45,9 @@ func (r Resource) IsEvents() bool {
 	return r.Plural == "events" && (r.Group == "" || r.Group == "events.k8s.io")
 }
 
+// IsLeases reports whether the resource holds Leases.
+func (r Resource) IsLeases() bool { return r.Plural == "leases" && r.Group == "coordination.k8s.io" }
+
 // String returns the name that kubectl takes, such as leases.coordination.k8s.io.
 func (r Resource) String() string {
 	if r.Group == "" {

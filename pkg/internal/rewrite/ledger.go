@@ -96,7 +96,8 @@ func (r *Rewriter) Sweep() {
 	l := r.ledger
 	active := func(e *ledgerEntry) bool {
 		return slices.ContainsFunc(r.rules, func(rule Rule) bool {
-			return rule.Resource == e.Resource && rule.reaches(e.Namespace, e.Name) && rule.isActive()
+			// With no version to remember, the entry of a deleted object can age. Each new watch refreshes the others.
+			return rule.Resource == e.Resource && rule.reaches(e.Namespace, e.Name) && rule.isActive() && !rule.KeepsVersion
 		})
 	}
 	l.mu.Lock()

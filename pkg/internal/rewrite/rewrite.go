@@ -31,6 +31,8 @@ type Rule struct {
 	Namespace, Object string
 	// KubeletOnly keeps the rule from every client but this node's kubelet.
 	KubeletOnly bool
+	// KeepsVersion leaves a rewritten object its true resourceVersion. Only a client that is no informer notices the change.
+	KeepsVersion bool
 	// Active, if set, says whether Edit might change anything now.
 	Active func() bool
 	// Edit is nil for a rule that is off. Its clients are then sent corrections.
@@ -172,17 +174,23 @@ func (l *Lens) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Item, erro
 	if err != nil || bytes.Equal(before.Raw, after.Raw) {
 		return wire.Item{}, err
 	}
+	if rule.KeepsVersion {
+		l.ledger.version(rule.Resource, meta, nil)
+	} else if after, err = l.withOwnVersion(rule, meta, object, item.Encoding); err != nil {
+		return wire.Item{}, err
+	}
+	raw, err := graft(item.Encoding, item.Raw, before.Raw, after.Raw)
+	return wire.Item{Encoding: item.Encoding, Raw: raw}, err
+}
+
+func (l *Lens) withOwnVersion(rule *Rule, meta wire.Meta, object Object, encoding wire.Encoding) (wire.Item, error) {
 	// Protobuf, whatever the client's encoding, so that all clients agree on the version.
 	content, err := object.Marshal()
 	if err != nil {
 		return wire.Item{}, err
 	}
 	object.SetResourceVersion(l.ledger.version(rule.Resource, meta, content).String())
-	if after, err = builtin.Encode(object, item.Encoding); err != nil {
-		return wire.Item{}, err
-	}
-	raw, err := graft(item.Encoding, item.Raw, before.Raw, after.Raw)
-	return wire.Item{Encoding: item.Encoding, Raw: raw}, err
+	return builtin.Encode(object, encoding)
 }
 
 // Scan is the way through an answer's items.

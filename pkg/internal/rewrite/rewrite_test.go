@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"log/slog"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -24,7 +23,7 @@ func lensOn(t *testing.T, dir, address string) (*Lens, func()) {
 	t.Helper()
 	s, stop := storetest.Open(t, dir)
 	r := New(s, slog.New(slog.DiscardHandler))
-	r.Add(map[string]bool{KubernetesService: true}, PodAccessRules(netip.MustParseAddrPort(address), nil)...)
+	r.Add(map[string]bool{KubernetesService: true}, PodAccessRules(at(address))...)
 	return r.For(services, true), stop
 }
 

@@ -1,9 +1,6 @@
 package rewrite
 
 import (
-	"net/netip"
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
@@ -18,10 +15,12 @@ const (
 	KubeProxyConfig   = "kube-proxy-config"
 	KubernetesService = "kubernetes-service"
 	RootCA            = "root-ca"
+	SystemPods        = "system-pods"
+	CSIMigration      = "csi-migration"
 )
 
 // Names lists them all.
-var Names = []string{LocalEndpoints, KubeProxyConfig, KubernetesService, RootCA}
+var Names = []string{LocalEndpoints, KubeProxyConfig, KubernetesService, RootCA, SystemPods, CSIMigration}
 
 // KubeProxyRule points this node's kube-proxy at Holdfast, in the ConfigMap that kubeadm shares among all nodes.
 func KubeProxyRule(server string, ca []byte) Rule {
@@ -42,28 +41,4 @@ func KubeProxyRule(server string, ca []byte) Rule {
 			}
 		}),
 	}
-}
-
-// PodAccessRules lead new containers' in-cluster settings to Holdfast. The
-// Service's endpoints are left alone: running pods do not reload their CA.
-func PodAccessRules(address netip.AddrPort, ca []byte) []Rule {
-	const key = "ca.crt"
-	return []Rule{{
-		Name: KubernetesService, Resource: request.Core("services"), Kind: "Service", KubeletOnly: true,
-		Namespace: metav1.NamespaceDefault, Object: "kubernetes",
-		Edit: Editing(func(s *corev1.Service) {
-			s.Spec.ClusterIP = address.Addr().String()
-			s.Spec.ClusterIPs, s.Spec.IPFamilies = []string{s.Spec.ClusterIP}, []corev1.IPFamily{corev1.IPv4Protocol}
-			if len(s.Spec.Ports) > 0 {
-				s.Spec.Ports[0].Port = int32(address.Port())
-			}
-		}),
-	}, {
-		Name: RootCA, Resource: request.Core("configmaps"), Kind: "ConfigMap", KubeletOnly: true, Object: "kube-root-ca.crt",
-		Edit: Editing(func(m *corev1.ConfigMap) {
-			if bundle := m.Data[key]; bundle != "" {
-				m.Data[key] = strings.TrimRight(bundle, "\n") + "\n" + string(ca)
-			}
-		}),
-	}}
 }

@@ -45,6 +45,12 @@ func specReferences(pod *corev1.Pod) []Reference {
 	for _, volume := range pod.Spec.Volumes {
 		c.volume(volume)
 	}
+	for _, claim := range pod.Spec.ResourceClaims {
+		c.add(resourceClaims, ptr.Deref(claim.ResourceClaimName, ""), nil)
+	}
+	for _, claim := range pod.Status.ResourceClaimStatuses {
+		c.add(resourceClaims, ptr.Deref(claim.ResourceClaimName, ""), nil)
+	}
 	return c.references
 }
 
@@ -82,6 +88,8 @@ func (c *collector) volume(v corev1.Volume) {
 		c.add(Secrets, v.CSI.NodePublishSecretRef.Name, nil)
 	case v.ISCSI != nil && v.ISCSI.SecretRef != nil:
 		c.add(Secrets, v.ISCSI.SecretRef.Name, nil)
+	case v.AzureFile != nil:
+		c.add(Secrets, v.AzureFile.SecretName, nil)
 	case v.FlexVolume != nil && v.FlexVolume.SecretRef != nil:
 		c.add(Secrets, v.FlexVolume.SecretRef.Name, nil)
 	case v.Projected != nil:

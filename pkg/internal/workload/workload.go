@@ -19,6 +19,8 @@ var (
 	ConfigMaps = request.Core("configmaps")
 	Claims     = request.Core("persistentvolumeclaims")
 	Volumes    = request.Core("persistentvolumes")
+
+	resourceClaims = request.Resource{Group: "resource.k8s.io", Version: "v1", Plural: "resourceclaims"}
 )
 
 // Node is one stored list of a node's pods.
@@ -72,8 +74,7 @@ func (n Node) References(c *cache.Cache, pod *corev1.Pod) []Reference {
 		if reference.Query.Resource != Claims {
 			continue
 		}
-		var claim corev1.PersistentVolumeClaim
-		if item, found, _ := c.Object(n.View.Client, reference.Query); found && builtin.Decode(item, &claim) == nil && claim.Spec.VolumeName != "" {
+		if claim, ok := Get[corev1.PersistentVolumeClaim](c, n, reference.Query); ok && claim.Spec.VolumeName != "" {
 			volume := request.Query{Resource: Volumes, Form: request.Whole, Name: claim.Spec.VolumeName}
 			references = append(append(references, Reference{Query: volume}), n.volumeReferences(c, volume)...)
 		}
@@ -81,11 +82,20 @@ func (n Node) References(c *cache.Cache, pod *corev1.Pod) []Reference {
 	return references
 }
 
+// Get decodes an object that is stored for the node's kubelet.
+func Get[T any, P interface {
+	*T
+	builtin.Message
+}](c *cache.Cache, n Node, query request.Query) (*T, bool) {
+	object := new(T)
+	item, found, _ := c.Object(n.View.Client, query)
+	return object, found && builtin.Decode(item, P(object)) == nil
+}
+
 // volumeReferences returns the Secrets that kubelet hands to a volume's CSI driver.
 func (n Node) volumeReferences(c *cache.Cache, query request.Query) []Reference {
-	var volume corev1.PersistentVolume
-	item, found, _ := c.Object(n.View.Client, query)
-	if !found || builtin.Decode(item, &volume) != nil || volume.Spec.CSI == nil {
+	volume, ok := Get[corev1.PersistentVolume](c, n, query)
+	if !ok || volume.Spec.CSI == nil {
 		return nil
 	}
 	var references []Reference

@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
@@ -101,16 +104,20 @@ func (c *Controller) pass(ctx context.Context, scheduled bool) {
 	if scheduled {
 		c.count(&c.counts.Unused, c.Cache.Erase(func(e cache.Entry) bool { return c.isUnused(u, e) }))
 		c.eraseTokens(u)
-		c.eraseIdentities()
+		c.eraseIdentities(u)
+		c.Starts.Prune(u.pods, c.period)
 		c.count(&c.counts.Passes, 1)
 	}
-	c.count(&c.counts.Evicted, c.Cache.Trim(u.protects))
+	c.count(&c.counts.Evicted, c.Cache.Trim(u.protects, u.reads.Includes))
 	c.compact(ctx)
 }
 
 // survey is what the stored pods say is in use.
 type survey struct {
 	needed map[cache.Key]cache.Client
+	reads  workload.Reads
+	// pods is nil unless the node's pods are all known.
+	pods map[types.UID]*corev1.Pod
 	// current holds, for each identity whose pod list is being kept up to date, the UIDs of its pods.
 	current map[string]map[string]bool
 	// unsure holds the identities whose pods cannot be read.
@@ -120,6 +127,7 @@ type survey struct {
 func (c *Controller) survey() survey {
 	nodes := workload.Nodes(c.Cache)
 	u := survey{needed: workload.Needed(c.Cache, nodes), current: map[string]map[string]bool{}, unsure: map[string]bool{}}
+	u.reads = c.StartupReads(nodes)
 	for _, node := range nodes {
 		id := node.View.Key.Identity
 		if node.Unreadable {
@@ -128,12 +136,16 @@ func (c *Controller) survey() survey {
 			u.current[id] = map[string]bool{}
 		}
 	}
+	pods := map[types.UID]*corev1.Pod{}
 	for _, node := range nodes {
 		if uids := u.current[node.View.Key.Identity]; uids != nil {
 			for _, pod := range node.Pods {
-				uids[string(pod.UID)] = true
+				uids[string(pod.UID)], pods[pod.UID] = true, pod
 			}
 		}
+	}
+	if len(u.current) > 0 && len(u.unsure) == 0 {
+		u.pods = pods
 	}
 	return u
 }
@@ -160,14 +172,19 @@ func (c *Controller) isUnused(u survey, e cache.Entry) bool {
 		// One period lets a new pod reach the stored list.
 		return e.Idle > c.period
 	}
-	return e.Idle > c.Config.EraseUnusedAfter.Duration
+	return e.Idle > c.Config.EraseUnusedAfter.Duration && !u.reads.MayInclude(e)
 }
 
 // eraseTokens waits for a second pass, in case a token was recorded just ahead of its pod.
 func (c *Controller) eraseTokens(u survey) {
 	orphans, hashes := map[string]bool{}, map[string]bool{}
+	now := c.Pool.LastContact()
 	erased := c.Replayer.Tokens.Erase(func(id string, token replay.TokenInfo) bool {
 		uid := token.Question.PodUID
+		if uid == "" {
+			// A token that is bound to no pod goes when it expires, unless a start would ask for it again.
+			return !token.Expires.IsZero() && token.Expires.Before(now) && !u.reads.IncludesIdentity(id)
+		}
 		if uids := u.current[id]; uids == nil || uids[uid] || u.unsure[id] {
 			return false
 		}
@@ -180,7 +197,7 @@ func (c *Controller) eraseTokens(u survey) {
 }
 
 // eraseIdentities forgets those that have had no view for the stated time, but not the tokens of stored pods.
-func (c *Controller) eraseIdentities() {
+func (c *Controller) eraseIdentities(u survey) {
 	inUse, issued := map[string]bool{}, map[string]bool{}
 	for _, e := range c.Cache.Entries() {
 		inUse[e.Key.Identity] = true
@@ -191,7 +208,7 @@ func (c *Controller) eraseIdentities() {
 	})
 	viewless, erased := map[string]time.Duration{}, map[string]bool{}
 	due := func(id string) bool {
-		if inUse[id] {
+		if inUse[id] || u.reads.IncludesIdentity(id) {
 			return false
 		}
 		if viewless[id] = c.viewless[id] + c.period; viewless[id] > c.Config.EraseUnusedAfter.Duration {

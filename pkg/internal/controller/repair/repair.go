@@ -138,6 +138,11 @@ func (c *Controller) perform(ctx context.Context, t task) error {
 		return errPark
 	case code == http.StatusNotFound && t.job != fetchDocument:
 		c.Cache.ResourceGone(t.key.Query)
+	case code == http.StatusForbidden && t.job == verify:
+		// It was kept for a start, but its identity may no longer read it: for kubelet, no pod here uses it.
+		c.Cache.Erase(func(e cache.Entry) bool {
+			return e.Key == t.key && e.Single && e.Idle > c.Config.EraseUnusedAfter.Duration
+		})
 	case code == http.StatusBadRequest, code == http.StatusForbidden, code == http.StatusMethodNotAllowed, code == http.StatusNotAcceptable:
 		// Only a 403 to the client's own request ends its access.
 	default:

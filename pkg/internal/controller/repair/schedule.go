@@ -51,7 +51,8 @@ func (c *Controller) schedule(ctx context.Context) {
 
 // queueVerifications takes and returns when each view is next due.
 func (c *Controller) queueVerifications(interval time.Duration, previous map[cache.Key]time.Time) map[cache.Key]time.Time {
-	needed := workload.Needed(c.Cache, workload.Nodes(c.Cache))
+	nodes := workload.Nodes(c.Cache)
+	needed, reads := workload.Needed(c.Cache, nodes), c.StartupReads(nodes)
 	for key, client := range needed {
 		// kubelet lists and watches Secrets and ConfigMaps, and gets the rest.
 		c.Cache.Want(client, key.Query, key.Query.Resource == workload.Secrets || key.Query.Resource == workload.ConfigMaps)
@@ -63,6 +64,7 @@ func (c *Controller) queueVerifications(interval time.Duration, previous map[cac
 		switch {
 		case isNeeded && !entry.Watched:
 			period = interval / refreshFactor
+		case reads.Includes(entry):
 		case !entry.Watched && (entry.Single || entry.Idle > interval):
 			continue
 		}

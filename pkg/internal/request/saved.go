@@ -1,0 +1,66 @@
+package request
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+)
+
+// Saved is a request without its credential, in a form that can be stored and made again.
+type Saved struct {
+	Method string `json:"method"`
+	// URI is the path and the query.
+	URI         string `json:"uri"`
+	Product     string `json:"product,omitempty"`
+	Accept      string `json:"accept,omitempty"`
+	Upgrade     string `json:"upgrade,omitempty"`
+	ContentType string `json:"contentType,omitempty"`
+	Body        []byte `json:"body,omitempty"`
+}
+
+// Save leaves out the body, and the parameters that a client would choose afresh at its next start.
+func Save(info *Info, r *http.Request) Saved {
+	target := *r.URL
+	parameters := target.Query()
+	parameters.Del("timeout")
+	parameters.Del("timeoutSeconds")
+	if info.RV != 0 && (info.Verb != Watch || info.Streamed) {
+		parameters.Set("resourceVersion", "0")
+		if info.Verb == List {
+			parameters.Del("resourceVersionMatch")
+		}
+	}
+	target.RawQuery = parameters.Encode()
+	return Saved{
+		Method: r.Method, URI: target.RequestURI(), Product: info.Product,
+		Accept: r.Header.Get("Accept"), Upgrade: r.Header.Get("Upgrade"), ContentType: r.Header.Get("Content-Type"),
+	}
+}
+
+// HTTP returns the request as a server would be given it.
+func (s Saved) HTTP(ctx context.Context) (*http.Request, error) {
+	r, err := http.NewRequestWithContext(ctx, s.Method, "https://localhost"+s.URI, bytes.NewReader(s.Body))
+	if err != nil {
+		return nil, err
+	}
+	for name, value := range map[string]string{"User-Agent": s.Product, "Accept": s.Accept, "Upgrade": s.Upgrade, "Content-Type": s.ContentType} {
+		if value != "" {
+			r.Header.Set(name, value)
+		}
+	}
+	return r, nil
+}
+
+// Size is about what the request takes in memory.
+func (s Saved) Size() int {
+	return len(s.URI) + len(s.Accept) + len(s.Upgrade) + len(s.ContentType) + len(s.Body)
+}
+
+// Rehearsal is the answer that a request would get offline.
+type Rehearsal struct {
+	Code int
+	// Why is the reason for a 503.
+	Why string
+	// Object is the body of the answer to a GET.
+	Object []byte
+}
