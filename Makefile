@@ -6,7 +6,7 @@ TESTFLAGS ?=
 VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo v0.0.0-g$$(git rev-parse --short HEAD 2>/dev/null || echo 0))
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X github.com/holdfast-edge/holdfast/pkg/internal/version.release=$(VERSION)'
 
-.PHONY: build test test-old test-node lint demo
+.PHONY: build test test-old test-new test-node lint demo
 
 build:
 	$(BUILD) -o bin/holdfast ./cmd/holdfast
@@ -23,12 +23,23 @@ test-old:
 	KUBEBUILDER_ASSETS= test/assets.sh $(OLD_KUBERNETES) >/dev/null
 	KUBEBUILDER_ASSETS= HOLDFAST_KUBERNETES=$(OLD_KUBERNETES) $(GO) test -race -count=1 -timeout 30m -skip '^TestTolerationPolicy$$' $(TESTFLAGS) ./test/integration/...
 
+# Builds the newest Kubernetes from source the first time. Needs root, for the real nodes.
+test-new: export KUBEBUILDER_ASSETS =
+test-new: export HOLDFAST_KUBERNETES = newest
+test-new:
+	test/assets.sh newest >/dev/null
+	$(GO) test -race -count=1 -timeout 30m $(TESTFLAGS) ./test/integration/...
+	test/node/run.sh $(TESTFLAGS)
+	$(MAKE) test-install RUN=WithAddons
+	$(MAKE) test-doom
+
 test-node:
 	test/node/run.sh
 
 lint:
 	$(GO) vet -tags node,faults,install ./...
-	linter=$$(test/assets.sh --tool golangci-lint) && "$$linter" run --build-tags node,faults,install ./...
+	linter=$$(test/assets.sh --tool golangci-lint) && "$$linter" run --build-tags node,faults,install ./... && \
+		cd test/csi && "$$linter" run ./...
 
 demo:
 	$(GO) run ./test/demo

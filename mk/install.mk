@@ -1,6 +1,10 @@
-.PHONY: test-install
+.PHONY: test-install test-doom
 
 # Needs root, and a host on which the rig can run systemd. RUN=DaemonSet picks one test.
 test-install:
 	test/node/packages.sh buildah
 	test/node/run.sh -tags node,install -timeout 40m -run '^TestInstall$(RUN)' $(TESTFLAGS)
+
+# The same needs. RUN=/tokens picks one way of dooming a node.
+test-doom:
+	test/node/run.sh -tags node,install -timeout 60m -parallel 3 -run '^TestDoomedNode$(RUN)' $(TESTFLAGS)

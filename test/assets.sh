@@ -2,6 +2,7 @@
 # Fetches the programs that the tests run, and prints the one folder that holds them.
 #
 #   test/assets.sh [VERSION]     Kubernetes VERSION (default 1.34.3), etcd and etcdutl
+#   test/assets.sh newest        the same for the release that test/newest/go.mod pins, built from source
 #   test/assets.sh --tool NAME   prints the path of etcd, etcdutl or golangci-lint
 #
 # Everything goes under HOLDFAST_ASSETS (default .assets). Kubernetes comes from
@@ -31,11 +32,28 @@ build_tool() {
 	CGO_ENABLED=0 go -C "$root/test/tools" build -o "$assets/bin/$1" "$package"
 }
 
+# Builds the release that test/newest/go.mod pins, which nobody packages yet, and prints its folder.
+build_kubernetes() {
+	local version major minor
+	version=$(go -C "$root/test/newest" list -m -f '{{.Version}}' k8s.io/kubernetes) || return
+	local prefix=$assets/source-$version stamp=k8s.io/component-base/version
+	if [[ ! -e $prefix/.complete ]]; then
+		echo "building Kubernetes $version, which takes about 20 CPU minutes" >&2
+		IFS=. read -r major minor _ <<<"${version#v}"
+		CGO_ENABLED=0 go -C "$root/test/newest" build -trimpath -o "$prefix/" \
+			-ldflags "-s -w -X $stamp.gitVersion=$version -X $stamp.gitMajor=$major -X $stamp.gitMinor=$minor" tool || return
+		touch "$prefix/.complete"
+	fi
+	echo "$prefix"
+}
+
 # Prints a folder that holds kube-apiserver and kubectl.
 fetch_kubernetes() {
 	local prefix=$assets/conda-$1
 	if [[ -n ${KUBEBUILDER_ASSETS:-} ]]; then
 		(cd "$KUBEBUILDER_ASSETS" && pwd)
+	elif [[ $1 == newest ]]; then
+		build_kubernetes
 	elif [[ -e $prefix/.complete ]]; then
 		echo "$prefix/bin"
 	elif command -v micromamba >/dev/null; then

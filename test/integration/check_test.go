@@ -145,14 +145,14 @@ func TestCheckWarns(t *testing.T) {
 	f.bootableNode()()
 	f.addKubeProxy()()
 	f.node.warm(labelled("/api/v1/services", "a=b"))
-	warnings := []string{"it has 3 days left", "client kubelet: a list of services conflicts"}
-	f.wantCheck(3, warnings...)
+	warned := []string{"it has 3 days left", "client kubelet: a list of services conflicts"}
+	f.wantCheck(3, warned...)
 
 	pod := newPod("careless", f.ns)
 	pod.Spec.Containers[0].ImagePullPolicy, pod.Spec.AutomountServiceAccountToken = corev1.PullAlways, new(false)
 	f.create(f.path("pods"), pod)
 	f.node.warm(f.nodePods())
-	f.wantCheck(2, append(warnings, "imagePullPolicy: Always", "tolerates node.kubernetes.io/unreachable for 300 s")...)
+	f.wantCheck(2, append(warned, "imagePullPolicy: Always", "tolerates node.kubernetes.io/unreachable for 300 s")...)
 
 	var report struct {
 		Ready    bool

@@ -158,3 +158,85 @@ func TestCompactionShrinksTheFileUnderAWatch(t *testing.T) {
 	f.wantCurrent(f.operator, f.configMaps()).wantNames("a", "b")
 	check(t, differs("the damage found", f.status().Cache.Damaged, 0))
 }
+
+// awaitErasure waits until age has erased a list that is read now, and so has had its chance with all that came before.
+func (f *fixture) awaitErasure() {
+	f.t.Helper()
+	f.operator.warm(f.path("limitranges"))
+	eventually(f.t, func() error {
+		return differs("that the unused list is stored", strings.Contains(f.ask("cache list").stdout, "limitranges"), false)
+	})
+	// An identity goes as long again after its last view.
+	f.awaitCount(cacheGC, "passes", f.count(cacheGC, "passes")+6)
+}
+
+func TestWhatAStartReadIsKeptWhileItsPodExists(t *testing.T) {
+	t.Parallel()
+	const attachments = "/apis/storage.k8s.io/v1/volumeattachments"
+	f := start(t, "--erase-unused-after=2s")
+	f.node.follow(f.nodePods())
+	f.putAll("a")
+	f.create(attachments, &storagev1.VolumeAttachment{ObjectMeta: named(f.ns), Spec: storagev1.VolumeAttachmentSpec{
+		Attacher: "driver", NodeName: f.ns, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &f.ns},
+	}})
+	app, prober := f.addProgram("app"), f.addProgram("prober")
+	f.allow("app", []string{"get", "list"}, "pods", "configmaps")
+	reads := []string{f.path("pods", "app"), f.configMaps(), "/version"}
+	app.startContainer(func() {
+		for _, path := range reads {
+			app.warm(path)
+		}
+	})
+	prober.startContainer(func() { prober.get(f.path("secrets", "a")).wantLive(http.StatusForbidden) })
+	f.node.await(attachments+"/"+f.ns, http.StatusOK)
+	// What a start read is remembered across a restart.
+	f.restart()
+	f.node.follow(f.nodePods())
+	f.awaitErasure()
+	f.cut()
+	f.restart()
+	for _, path := range reads {
+		app.cached(path)
+	}
+	prober.get(f.path("secrets", "a")).wantCached(http.StatusForbidden)
+	f.wantCurrent(f.node, attachments+"/"+f.ns)
+
+	f.reconnect()
+	f.node.follow(f.nodePods())
+	f.direct.delete(query(f.path("pods"), "gracePeriodSeconds", "0")).want(http.StatusOK)
+	eventually(t, func() error {
+		views := f.ask("cache list").wantSuccess(t)
+		if strings.Contains(views, "volumeattachments") || strings.Contains(views, "configmaps") {
+			return fmt.Errorf("the pods have gone, and the cache holds:\n%s", views)
+		}
+		return nil
+	})
+}
+
+// Another pod outlives the one that the claim was read for, so it is upstream's refusal that ends it.
+func TestKubeletsReadGoesOnceUpstreamRefusesIt(t *testing.T) {
+	t.Parallel()
+	f := start(t, "--erase-unused-after=2s", "--verify-interval=2s")
+	f.addProgram("stays")
+	f.bootableNode()()
+	f.node.follow(f.nodePods())
+	stored := func(want bool) error {
+		return differs("that the claim is stored", strings.Contains(f.ask("cache list").stdout, "persistentvolumeclaims"), want)
+	}
+	f.awaitErasure()
+	check(t, stored(true))
+	f.direct.delete(query(f.path("pods", "app"), "gracePeriodSeconds", "0")).want(http.StatusOK)
+	eventually(t, func() error { return stored(false) })
+}
+
+// Each restart of Holdfast ends kubelet's watches, and kubelet may take half a minute to open them again.
+func TestKubeletsListsAreKeptBetweenItsWatches(t *testing.T) {
+	t.Parallel()
+	const drivers = "/apis/storage.k8s.io/v1/csidrivers"
+	f := start(t, "--erase-unused-after=2s")
+	f.node.follow(drivers)
+	f.restart()
+	f.awaitErasure()
+	f.cut()
+	f.node.cached(drivers)
+}

@@ -33,7 +33,7 @@ func TestWithoutHoldfast(t *testing.T) {
 		return err
 	})
 	// Longer than ARP takes to give up, which would end the dial with an error of its own.
-	_, err := node.Do(t.Context(), rig.Request{URL: rig.APIServerURL, Timeout: 4 * time.Second})
+	_, err := node.Do(t.Context(), rig.Request{URL: cluster.URL(), Timeout: 4 * time.Second})
 	if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
 		t.Fatalf("a cut link must drop packets silently, but a request ended with: %v", err)
 	}

@@ -11,13 +11,15 @@ fi
 export PATH=$PATH:/usr/sbin:/sbin
 
 test/node/packages.sh
-RIG_KUBE_BIN=$(test/assets.sh)
-RIG_COREDNS=$(test/conda.sh coredns=1.8.4 coredns)
+RIG_KUBE_BIN=$(test/assets.sh "${HOLDFAST_KUBERNETES:-}")
+coredns=$(test/conda.sh coredns=1.8.4 coredns)
 
 build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
-RIG_HOLDFAST=$build/holdfast
-CGO_ENABLED=0 go build -trimpath -o "$RIG_HOLDFAST" ./cmd/holdfast
+RIG_HOLDFAST=$build/holdfast RIG_ADDONS=$build
+CGO_ENABLED=0 go build -trimpath -ldflags=-s -o "$build/" ./cmd/holdfast ./test/node/agent
+CGO_ENABLED=0 go -C test/csi build -trimpath -ldflags=-s -o "$build/" ./driver tool
+ln -s "$coredns" "$build/coredns"
 
-export RIG_COREDNS RIG_KUBE_BIN RIG_HOLDFAST
+export RIG_ADDONS RIG_KUBE_BIN RIG_HOLDFAST
 go test -tags node -count=1 -timeout=15m -v ./test/node "$@"

@@ -51,7 +51,7 @@ func TestWorkloadsSurviveAnOutage(t *testing.T) {
 		"iptables": {ProxyMode: rig.IPTables},
 		"kubeadm": {
 			KubeProxyDaemonSet: true, HoldfastArgs: []string{"--pod-access"},
-			Images: []image.Image{image.Static("localhost/coredns:1", os.Getenv("RIG_COREDNS"))},
+			Images: []image.Image{image.Static("localhost/coredns:1", rig.AddonProgram(t, "coredns"))},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -38,7 +38,6 @@ func newStock(t *testing.T) *stock {
 	s.node = s.cluster.AddNode(t, "edge", rig.NodeOptions{Systemd: true, Bootstrap: true, KubeProxyDaemonSet: true})
 	// As kubeadm join does.
 	s.node.Run(t, "rm", "/etc/kubernetes/bootstrap-kubelet.conf")
-	s.node.Run(t, "mkdir", "-p", "/etc/systemd/system/multi-user.target.wants")
 	s.web = createWeb(t, s.cluster, s.node, "web")
 	s.web.awaitService(t)
 	s.files = s.listFiles(t)

@@ -23,10 +23,11 @@ import (
 
 // The routes of the socket, which only the owner of the state folder can reach. Unlike the admin port, they name objects.
 const (
-	StatusPath = "/v1/status"
-	CheckPath  = "/v1/check"
-	CachePath  = "/v1/cache"
-	AddonsPath = "/v1/addons"
+	StatusPath  = "/v1/status"
+	CheckPath   = "/v1/check"
+	CachePath   = "/v1/cache"
+	AddonsPath  = "/v1/addons"
+	RestartPath = "/v1/addons/restart"
 
 	socketName = "admin.sock"
 )
@@ -35,9 +36,16 @@ const (
 type Control struct {
 	Status func() status.Status
 	Check  func(context.Context) check.Report
-	Addons func(context.Context) check.Addons
-	List   func(context.Context, Filter) []View
-	Purge  func(context.Context, Filter) Purged
+	Addons func(context.Context) []check.Addon
+	// RestartAddon goes through the daemon, because the pod that installs Holdfast cannot reach the container runtime.
+	RestartAddon func(ctx context.Context, namespace, name string) error
+	List         func(context.Context, Filter) []View
+	Purge        func(context.Context, Filter) Purged
+}
+
+// Restarted is the answer to a restart of an add-on.
+type Restarted struct {
+	Error string `json:"error,omitempty"`
 }
 
 // NewSocketHandler returns the handler of the socket.
@@ -45,7 +53,13 @@ func NewSocketHandler(c Control) http.Handler {
 	router := mux.NewRouter()
 	router.Handle(StatusPath, controller.JSONPage(c.Status)).Methods(http.MethodGet)
 	router.Handle(CheckPath, page(func(ctx context.Context, _ Filter) check.Report { return c.Check(ctx) })).Methods(http.MethodGet)
-	router.Handle(AddonsPath, page(func(ctx context.Context, _ Filter) check.Addons { return c.Addons(ctx) })).Methods(http.MethodGet)
+	router.Handle(AddonsPath, page(func(ctx context.Context, _ Filter) []check.Addon { return c.Addons(ctx) })).Methods(http.MethodGet)
+	router.Handle(RestartPath, page(func(ctx context.Context, pod Filter) (result Restarted) {
+		if err := c.RestartAddon(ctx, pod.Namespace, pod.Name); err != nil {
+			result.Error = err.Error()
+		}
+		return result
+	})).Methods(http.MethodPost)
 	router.Handle(CachePath, page(c.List)).Methods(http.MethodGet)
 	router.Handle(CachePath, page(c.Purge)).Methods(http.MethodDelete)
 	return router

@@ -112,7 +112,7 @@ func (r *run) rehearseAll(ctx context.Context, pod types.UID, requests []startup
 
 // hasOwnCheck picks the reads that checkKubelet and checkKubeProxy report on, as errors.
 func hasOwnCheck(q startup.Request) bool {
-	return (q.Product == "kubelet" || q.Product == "kube-proxy") && slices.Contains([]string{"pods", "nodes", "services", "endpointslices"}, q.Query.Resource.Plural)
+	return q.ByNodeProgram() && slices.Contains([]string{"pods", "nodes", "services", "endpointslices"}, q.Query.Resource.Plural)
 }
 
 func (r *run) rehearse(ctx context.Context, pod types.UID, q startup.Request) failure {
@@ -130,16 +130,15 @@ func (r *run) rehearse(ctx context.Context, pod types.UID, q startup.Request) fa
 		return failure{StartWrite, fmt.Sprintf("makes a real write as other pods start (%s), which would fail offline", q), "turn that write off; " + tolerated}
 	}
 	answer := r.ask(ctx, pod, q)
-	// A client that started in spite of a 403 or a 404 will do so again.
-	if answer.Code < http.StatusBadRequest || answer.Code == q.Code {
+	// A client that started in spite of a 403 will do so again. An object that has gone is most often one that it found in
+	// a list, and will not ask for.
+	if answer.Code < http.StatusBadRequest || answer.Code == q.Code || answer.Code == http.StatusNotFound {
 		return failure{}
 	}
 	f := failure{StartRequest, fmt.Sprintf("would fail at its start: %s %s", q, refusal(answer)), "restart it while online"}
 	switch {
 	case answer.Code == http.StatusForbidden:
 		f.cure = "give it that right again, and restart it while online"
-	case answer.Code == http.StatusNotFound:
-		f.cure = "create the object again, and restart it while online"
 	case !r.Cache.Policy().Stores(q.Query.Resource.String()):
 		f.cure = "take " + q.Query.Resource.String() + " out of neverStore, and restart it while online"
 	case strings.Contains(answer.Why, cache.ConflictReason):

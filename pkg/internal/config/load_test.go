@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 )
 
 const preamble = "apiVersion: holdfast.io/v1alpha1\nkubeconfig: node.conf\n"
@@ -68,6 +70,9 @@ func TestEveryErrorNamesTheFileTheKeyAndTheCure(t *testing.T) {
 		{"verifyInterval: 0s", "verifyInterval", "12h"},
 		{"eraseUnusedAfter: 7d", "eraseUnusedAfter", "its type"},
 		{`stateDir: ""`, "stateDir", "name a folder"},
+		{"podAccessScope: System", "podAccessScope", "system"},
+		{"containerRuntimeEndpoint: tcp://localhost:1", "containerRuntimeEndpoint", "unix://"},
+		{`kubeletRootDir: ""`, "kubeletRootDir", "name a folder"},
 		{"logLevel: loud", "logLevel", "debug"},
 		{"logFormat: xml", "logFormat", "json"},
 		{"---\nlbMode: rr", "document", "merge"},
@@ -99,6 +104,27 @@ func TestAFileIsReadHoweverAnEditorSavedIt(t *testing.T) {
 	for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), wide} {
 		if c, _, err := loadText(t, saved); err != nil || c.NodeName != "edge" {
 			t.Errorf("%q: got %+v, error %v", saved, c, err)
+		}
+	}
+}
+
+func TestScopeOfPodAccess(t *testing.T) {
+	for _, c := range []struct {
+		text, flags string
+		want        podaccess.Scope
+	}{
+		{"", "", podaccess.None},
+		{"", "--pod-access", podaccess.All},
+		{"", "--pod-access --pod-access-scope=system", podaccess.System},
+		{"", "--pod-access-scope=system", podaccess.System},
+		{"podAccessScope: system", "", podaccess.System},
+		{"podAccessScope: system", "--pod-access", podaccess.System},
+		{"podAccessScope: system", "--pod-access=false", podaccess.None},
+		{"podAccess: false\npodAccessScope: system", "", podaccess.None},
+		{"podAccess: false", "--pod-access-scope=all", podaccess.All},
+	} {
+		if loaded, _, err := loadText(t, preamble+c.text, strings.Fields(c.flags)...); err != nil || loaded.Scope() != c.want {
+			t.Errorf("%+v: got %+v, error %v", c, loaded, err)
 		}
 	}
 }

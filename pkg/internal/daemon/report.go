@@ -6,13 +6,17 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/check"
 	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/addon"
 	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/status"
 	"github.com/holdfast-edge/holdfast/pkg/internal/version"
+	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
 )
 
 func (d *daemon) status() status.Status {
@@ -77,9 +81,16 @@ func (d *daemon) control() admin.Control {
 			d.Cache.Settle(ctx)
 			return d.check(ctx, d.status(), d.Cache.Entries()).Report
 		},
-		Addons: func(ctx context.Context) check.Addons {
+		Addons: func(ctx context.Context) []check.Addon {
 			d.Cache.Settle(ctx)
 			return d.checker().Addons(ctx)
+		},
+		RestartAddon: func(ctx context.Context, namespace, name string) error {
+			var pods []*corev1.Pod
+			for _, node := range workload.Nodes(d.Cache) {
+				pods = append(pods, node.Pods...)
+			}
+			return addon.Restart(ctx, d.Config.ContainerRuntimeEndpoint, pods, namespace, name)
 		},
 		List:  d.listCache,
 		Purge: d.purgeCache,

@@ -6,12 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/check"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/cri"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
 )
 
@@ -35,7 +32,7 @@ func (in *Installer) leadAddons(ctx context.Context, s *setup) error {
 			return err
 		}
 	}
-	direct := slices.DeleteFunc(addons.Items, func(a check.Addon) bool { return !a.Direct })
+	direct := slices.DeleteFunc(addons, func(a check.Addon) bool { return !a.Direct })
 	if len(direct) == 0 {
 		return nil
 	}
@@ -50,11 +47,11 @@ func (in *Installer) leadAddons(ctx context.Context, s *setup) error {
 }
 
 // describe gives a name that upstream has validated, and a role of Holdfast's own.
-func describe(a check.Addon) string { return fmt.Sprintf("%s (%s)", a.Pod, a.Role) }
+func describe(a check.Addon) string { return fmt.Sprintf("%s/%s (%s)", a.Namespace, a.Name, a.Role) }
 
 // restartAddons takes one add-on at a time, so that a second DNS pod stays up, and returns their state afterwards.
-func (in *Installer) restartAddons(ctx context.Context, s *setup, addons check.Addons) (check.Addons, error) {
-	due := slices.DeleteFunc(slices.Clone(addons.Items), func(a check.Addon) bool { return !a.NeedsRestart })
+func (in *Installer) restartAddons(ctx context.Context, s *setup, addons []check.Addon) ([]check.Addon, error) {
+	due := slices.DeleteFunc(slices.Clone(addons), func(a check.Addon) bool { return !a.NeedsRestart })
 	if len(due) == 0 {
 		return addons, nil
 	}
@@ -65,37 +62,37 @@ func (in *Installer) restartAddons(ctx context.Context, s *setup, addons check.A
 		}
 	}
 	for _, before := range due {
-		limit := in.Timeout + time.Duration(before.GraceSeconds)*time.Second
-		err := in.stepWithin(ctx, limit, "restart the containers of "+describe(before), func(ctx context.Context) error {
-			if err := in.node.stopContainers(ctx, addons.RuntimeEndpoint, before); err != nil {
+		err := in.stepWithin(ctx, in.Timeout, "restart the containers of "+describe(before), func(ctx context.Context) error {
+			if err := in.node.restartAddon(ctx, s, before); err != nil {
 				return err
 			}
-			_, err := in.awaitAddons(ctx, s, []check.Addon{before}, func(a check.Addon) bool { return a.LastStart.After(before.LastStart) && a.Ready })
+			_, err := in.awaitAddons(ctx, s, []check.Addon{before}, func(a check.Addon) bool {
+				return a.LastStart.After(before.LastStart) && (a.Ready || !before.Ready)
+			})
 			return err
 		})
 		if err != nil {
 			return addons, err
 		}
 	}
+	// A dry run leaves this nil, and so names none as direct that it would have restarted.
+	var after []check.Addon
 	err := in.stepWithin(ctx, in.Timeout+startup.SteadyAfter, "wait until they have asked all that they ask at a start", func(ctx context.Context) (err error) {
-		addons, err = in.awaitAddons(ctx, s, due, func(a check.Addon) bool { return a.Ready && !a.Starting })
+		after, err = in.awaitAddons(ctx, s, due, func(a check.Addon) bool { return !a.Starting })
 		return err
 	})
-	if in.DryRun {
-		return check.Addons{}, err
-	}
-	return addons, err
+	return after, err
 }
 
 // awaitAddons waits until each of the pods is done, or has gone.
-func (in *Installer) awaitAddons(ctx context.Context, s *setup, pods []check.Addon, done func(check.Addon) bool) (addons check.Addons, err error) {
+func (in *Installer) awaitAddons(ctx context.Context, s *setup, pods []check.Addon, done func(check.Addon) bool) (addons []check.Addon, err error) {
 	err = poll(ctx, func(ctx context.Context) (err error) {
 		if addons, err = in.node.addons(ctx, s); err != nil {
 			return err
 		}
-		for _, a := range addons.Items {
+		for _, a := range addons {
 			if !done(a) && slices.ContainsFunc(pods, func(pod check.Addon) bool { return pod.UID == a.UID }) {
-				return fmt.Errorf("%s has not come back; see kubectl describe pod, and its log", a.Pod)
+				return fmt.Errorf("%s has not come back; see kubectl describe pod, and its log", describe(a))
 			}
 		}
 		return nil
@@ -103,29 +100,26 @@ func (in *Installer) awaitAddons(ctx context.Context, s *setup, pods []check.Add
 	return addons, err
 }
 
-func (liveNode) addons(ctx context.Context, s *setup) (check.Addons, error) {
-	return admin.Ask[check.Addons](ctx, s.StateDir, http.MethodGet, admin.AddonsPath, admin.Filter{})
+// releaseAddons restarts the add-ons that would otherwise look for the API server at an address that is about to go.
+// kubelet goes straight by now, so their new containers do too. It reports whether it has dealt with them all.
+func (in *Installer) releaseAddons(ctx context.Context, s *setup) bool {
+	addons, err := in.node.addons(ctx, s)
+	for _, a := range addons {
+		if a.Led {
+			err = errors.Join(err, in.check(ctx, "restart the containers of "+describe(a), func(ctx context.Context) error { return in.node.restartAddon(ctx, s, a) }))
+		}
+	}
+	return err == nil && !in.forced
 }
 
-// stopContainers leaves the pod itself alone: its replacement might be scheduled on another node, or never made.
-func (liveNode) stopContainers(ctx context.Context, endpoint string, a check.Addon) error {
-	runtime := cri.New(endpoint)
-	defer runtime.Close()
-	containers, err := runtime.Containers(ctx, a.UID)
-	if err != nil || len(containers) == 0 {
-		return err
+func (liveNode) addons(ctx context.Context, s *setup) ([]check.Addon, error) {
+	return admin.Ask[[]check.Addon](ctx, s.StateDir, http.MethodGet, admin.AddonsPath, admin.Filter{})
+}
+
+func (liveNode) restartAddon(ctx context.Context, s *setup, a check.Addon) error {
+	result, err := admin.Ask[admin.Restarted](ctx, s.StateDir, http.MethodPost, admin.RestartPath, admin.Filter{Namespace: a.Namespace, Name: a.Name})
+	if err == nil && result.Error != "" {
+		err = errors.New(result.Error)
 	}
-	failures := make([]error, len(containers))
-	var group sync.WaitGroup
-	for i, container := range containers {
-		group.Go(func() {
-			failures[i] = runtime.StopContainer(ctx, container.ID, time.Duration(a.GraceSeconds)*time.Second)
-		})
-	}
-	group.Wait()
-	if err := errors.Join(failures...); err != nil || !a.HasInitContainers {
-		return err
-	}
-	// Init containers run again at a reboot, and may write the API server's address into a CNI plugin's kubeconfig.
-	return runtime.StopSandbox(ctx, containers[0].Sandbox)
+	return err
 }

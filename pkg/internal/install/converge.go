@@ -182,6 +182,10 @@ func (in *Installer) restoreKubeProxy(ctx context.Context, s *setup) error {
 }
 
 func (in *Installer) stopService(ctx context.Context, s *setup) error {
+	stranded := "the pods"
+	if len(in.record.Addresses) > 0 && in.releaseAddons(ctx, s) {
+		stranded = "any other pods"
+	}
 	if err := in.step(ctx, "stop "+holdfastUnit, func(ctx context.Context) error { return in.units.stop(ctx, holdfastUnit) }); err != nil {
 		return err
 	}
@@ -195,7 +199,7 @@ func (in *Installer) stopService(ctx context.Context, s *setup) error {
 		if err := in.check(ctx, "remove the address "+address.String(), func(context.Context) error { return in.node.removeAddress(address) }); err != nil {
 			return err
 		}
-		in.say("  Recreate the pods that began under pod access: they still look for the API server there.")
+		in.say("  Recreate " + stranded + " that began under pod access: they still look for the API server there.")
 	}
 	return nil
 }

@@ -209,17 +209,18 @@ func (m *machine) replaceKubeProxy(ctx context.Context, _ *setup, way route) (bo
 	return true, nil
 }
 
-func (m *machine) addons(context.Context, *setup) (check.Addons, error) {
+func (m *machine) addons(context.Context, *setup) ([]check.Addon, error) {
 	if m.holdfast == "" {
-		return check.Addons{}, errors.New("no Holdfast answers")
+		return nil, errors.New("no Holdfast answers")
 	}
-	return check.Addons{Items: slices.Clone(m.pods)}, nil
+	return slices.Clone(m.pods), nil
 }
 
-func (m *machine) stopContainers(_ context.Context, _ string, stopped check.Addon) error {
-	m.restarts = append(m.restarts, stopped.Pod)
+func (m *machine) restartAddon(_ context.Context, _ *setup, stopped check.Addon) error {
+	m.restarts = append(m.restarts, stopped.Name)
 	pod := &m.pods[slices.IndexFunc(m.pods, func(a check.Addon) bool { return a.UID == stopped.UID })]
-	pod.Direct, pod.NeedsRestart, pod.Ready, pod.LastStart = !m.address.IsValid(), false, true, time.Now()
+	pod.Led = m.address.IsValid() && m.kubelet == throughHoldfast
+	pod.Direct, pod.NeedsRestart, pod.Ready, pod.LastStart = !pod.Led, false, true, time.Now()
 	return nil
 }
 

@@ -34,8 +34,8 @@ type node interface {
 	// awaitKubelet must be called just after kubelet has been restarted.
 	awaitKubelet(ctx context.Context, s *setup, way route) error
 	replaceKubeProxy(ctx context.Context, s *setup, way route) (found bool, err error)
-	addons(ctx context.Context, s *setup) (check.Addons, error)
-	stopContainers(ctx context.Context, runtimeEndpoint string, a check.Addon) error
+	addons(ctx context.Context, s *setup) ([]check.Addon, error)
+	restartAddon(ctx context.Context, s *setup, a check.Addon) error
 	removeAddress(netip.Addr) error
 }
 

@@ -86,6 +86,10 @@ func Parse(r *http.Request) *Info {
 	case parts[0] == "healthz", parts[0] == "livez", parts[0] == "readyz":
 		info.Verb = Health
 	}
+	if info.Verb == Other || info.Verb == Document {
+		// They have no options, but may be answered with a Status.
+		info.Formats = parseAccept(r.Header.Get("Accept"), Table)
+	}
 	return info
 }
 

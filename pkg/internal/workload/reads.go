@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
@@ -14,6 +15,8 @@ import (
 type Reads struct {
 	// keys holds the whole form of each query.
 	keys map[cache.Key]bool
+	// Objects holds the single objects that upstream had, each with a client to fetch it for if it is missing.
+	Objects map[cache.Key]Reader
 	// starters are the identities that made those reads.
 	starters map[string]bool
 	// unbounded are the identities of which any read may be needed.
@@ -22,12 +25,21 @@ type Reads struct {
 	oldestPod map[string]time.Duration
 }
 
+// Reader is who read an object, and whether as a list of one name.
+type Reader struct {
+	cache.Client
+	Listed bool
+}
+
 // clockSlack allows for a pod whose creation is dated a little after kubelet's first reads for it.
 const clockSlack = time.Minute
 
 // StartupReads takes the user name of each token identity, and the time by upstream's clock.
 func StartupReads(nodes []Node, starts startup.Starts, users map[string]string, now time.Time) Reads {
-	r := Reads{keys: map[cache.Key]bool{}, starters: map[string]bool{}, unbounded: map[string]bool{}, oldestPod: map[string]time.Duration{}}
+	r := Reads{
+		keys: map[cache.Key]bool{}, Objects: map[cache.Key]Reader{},
+		starters: map[string]bool{}, unbounded: map[string]bool{}, oldestPod: map[string]time.Duration{},
+	}
 	unbounded := map[string]bool{}
 	for _, record := range starts.Pods {
 		for _, q := range record.Requests {
@@ -38,8 +50,8 @@ func StartupReads(nodes []Node, starts startup.Starts, users map[string]string, 
 	}
 	for _, record := range starts.Hosts {
 		for _, q := range record.Requests {
-			// A daemon's lists stay for as long as it watches them.
-			if q.Query.Name != "" {
+			// Another daemon's lists stay for as long as it watches them. These two must keep theirs between two watches.
+			if q.Query.Name != "" || q.ByNodeProgram() {
 				r.add(q)
 			}
 		}
@@ -64,6 +76,10 @@ func StartupReads(nodes []Node, starts startup.Starts, users map[string]string, 
 func (r Reads) add(q startup.Request) {
 	r.starters[q.Identity] = true
 	r.keys[cache.Key{Identity: q.Identity, Query: q.Query.In(request.Whole)}] = true
+	if q.Verb.IsRead() && q.Query.Name != "" && q.Code == http.StatusOK {
+		client := cache.Client{Identity: q.Identity, Product: q.Product, Essential: q.Essential}
+		r.Objects[cache.Key{Identity: q.Identity, Query: q.Query}] = Reader{client.Unaided(), q.Verb != request.Get}
+	}
 }
 
 // Includes reports whether the entry is known to have been read at a start.

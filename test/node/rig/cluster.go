@@ -14,15 +14,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Addresses and files of the control plane.
+// Files of the control plane.
 const (
-	APIServerURL    = "https://" + cloudIP + ":6443"
 	AdminKubeconfig = "/etc/kubernetes/admin.conf"
 
-	serviceCIDR = "10.96.0.0/16"
-	podCIDR     = "10.244.0.0/16"
-	pkiDir      = "/etc/kubernetes/pki/"
-	caFile      = pkiDir + "ca.crt"
+	pkiDir = "/etc/kubernetes/pki/"
+	caFile = pkiDir + "ca.crt"
 	// startFile holds back the API server's clients until it is ready for them.
 	startFile = "/var/lib/apiserver-ready"
 )
@@ -35,6 +32,8 @@ type Options struct {
 	// KubeProxyAddon, if set, has kubeadm install its kube-proxy DaemonSet in
 	// that mode. It runs on nodes with NodeOptions.KubeProxyDaemonSet.
 	KubeProxyAddon ProxyMode
+	// IPv6 gives hosts, pods and Services addresses of that family alone.
+	IPv6 bool
 }
 
 // Cluster is a control plane on a host of its own.
@@ -43,6 +42,7 @@ type Cluster struct {
 	// Client acts as the cluster's administrator, and is never cut off.
 	Client kubernetes.Interface
 
+	plan           addressPlan
 	ca             *keyPair
 	admin          []byte
 	kubeProxyImage string
@@ -52,9 +52,13 @@ type Cluster struct {
 // Start boots a control plane that lasts until the test ends.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
+	plan := ipv4
+	if options.IPv6 {
+		plan = ipv6
+	}
 	c := &Cluster{
-		Host: newHost(t, "cloud", cloudIP, string(Etcd), string(APIServer), string(ControllerManager), string(Scheduler), "kubectl", "kubeadm"),
-		ca:   newCA(t),
+		Host: newHost(t, "cloud", plan.cloudIP(), string(Etcd), string(APIServer), string(ControllerManager), string(Scheduler), "kubectl", "kubeadm"),
+		ca:   newCA(t), plan: plan,
 	}
 	c.writeCredentials(t)
 	c.addServices(options)
@@ -95,7 +99,7 @@ func (c *Cluster) writeCredentials(t testing.TB) {
 	for name, pair := range map[string]*keyPair{
 		"ca":                       c.ca,
 		"sa":                       newCA(t),
-		"apiserver":                c.ca.issue(t, "kube-apiserver", "rig", cloudIP, "10.96.0.1", "kubernetes.default.svc"),
+		"apiserver":                c.ca.issue(t, "kube-apiserver", "rig", c.IP, c.plan.kubernetesService, "kubernetes.default.svc"),
 		"apiserver-kubelet-client": admin,
 	} {
 		c.WriteFile(t, pkiDir+name+".crt", pair.certPEM)
@@ -107,7 +111,7 @@ func (c *Cluster) addServices(options Options) {
 	// The host's disk is shared and may be slow; etcd's durability is not under test.
 	c.addService(Etcd, "etcd --data-dir=/var/lib/etcd --unsafe-no-fsync --log-level=warn", nil)
 	c.addService(APIServer, `kube-apiserver --etcd-servers=http://127.0.0.1:2379
-		--advertise-address=`+cloudIP+` --service-cluster-ip-range=`+serviceCIDR+`
+		--advertise-address=`+c.IP+` --service-cluster-ip-range=`+c.plan.serviceCIDR+`
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
 		--enable-bootstrap-token-auth --allow-privileged --client-ca-file=`+caFile+`
 		--tls-cert-file=`+pkiDir+`apiserver.crt --tls-private-key-file=`+pkiDir+`apiserver.key

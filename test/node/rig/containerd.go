@@ -32,6 +32,10 @@ restrict_oom_score_adj = true
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
+conf_dir = %q
+
+[plugins."io.containerd.grpc.v1.cri".registry.mirrors."` + RegistryName + `"]
+endpoint = ["http://%s"]
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
@@ -44,15 +48,25 @@ const cniConfig = `{
   "name": "pods",
   "plugins": [{
     "type": "bridge", "isDefaultGateway": true, "hairpinMode": true,
-    "ipam": {"type": "host-local", "subnet": "10.244.%d.0/24"}
+    "ipam": {"type": "host-local", "subnet": %q}
   }]
 }`
+
+// AgentCNIDir is where a node with NodeOptions.NetworkAgent looks for its CNI configuration.
+const AgentCNIDir = "/run/cni/net.d"
+
+// PodSubnet returns the range of the node's pods.
+func (n *Node) PodSubnet() string { return fmt.Sprintf(n.cluster.plan.podSubnet, n.index) }
 
 func (n *Node) addContainerd(t testing.TB) {
 	t.Helper()
 	n.place(t, "/etc/containerd/runc", []byte(runcWrapper), 0o755)
-	n.WriteFile(t, "/etc/containerd/config.toml", []byte(containerdConfig))
-	n.WriteFile(t, "/etc/cni/net.d/10-pods.conflist", fmt.Appendf(nil, cniConfig, n.index))
+	cniDir := AgentCNIDir
+	if !n.options.NetworkAgent {
+		cniDir = "/etc/cni/net.d"
+		n.WriteFile(t, cniDir+"/10-pods.conflist", fmt.Appendf(nil, cniConfig, n.PodSubnet()))
+	}
+	n.WriteFile(t, "/etc/containerd/config.toml", fmt.Appendf(nil, containerdConfig, cniDir, n.cluster.registryAddress()))
 	n.addService(Containerd, "containerd", nil)
 }
 

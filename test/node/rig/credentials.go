@@ -19,7 +19,7 @@ import (
 func (c *Cluster) Kubeconfig(t testing.TB, user clientcmdapi.AuthInfo) []byte {
 	t.Helper()
 	content, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"default": {Server: APIServerURL, CertificateAuthorityData: c.ca.certPEM}},
+		Clusters:       map[string]*clientcmdapi.Cluster{"default": {Server: c.URL(), CertificateAuthorityData: c.ca.certPEM}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"default": &user},
 		Contexts:       map[string]*clientcmdapi.Context{"default": {Cluster: "default", AuthInfo: "default"}},
 		CurrentContext: "default",

@@ -39,6 +39,7 @@ cgroupsPerQOS: false
 enforceNodeAllocatable: [none]
 oomScoreAdj: 0
 failSwapOn: false
+failCgroupV1: false
 evictionHard:
   memory.available: 1Mi
 imageGCHighThresholdPercent: 100

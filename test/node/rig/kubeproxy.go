@@ -32,18 +32,18 @@ const (
 
 // In both ways of running kube-proxy, the zeros keep it from tuning the host's connection tracking.
 const (
-	kubeProxyCommand = `kube-proxy --v=2 --cluster-cidr=` + podCIDR + ` --oom-score-adj=0 --conntrack-max-per-core=0
+	kubeProxyCommand = `kube-proxy --v=2 --oom-score-adj=0 --conntrack-max-per-core=0
 		--conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0`
 
 	kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: ` + cloudIP + `}
+localAPIEndpoint: {advertiseAddress: %q}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %s
 imageRepository: localhost
-networking: {podSubnet: ` + podCIDR + `, serviceSubnet: ` + serviceCIDR + `}
+networking: {podSubnet: %q, serviceSubnet: %q}
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
@@ -57,7 +57,7 @@ conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 func (c *Cluster) installKubeProxy(t testing.TB, mode ProxyMode) {
 	t.Helper()
 	version := strings.TrimSpace(c.Run(t, "kubeadm", "version", "--output=short"))
-	c.WriteFile(t, kubeadmConfigFile, fmt.Appendf(nil, kubeadmConfig, version, mode))
+	c.WriteFile(t, kubeadmConfigFile, fmt.Appendf(nil, kubeadmConfig, c.IP, version, c.plan.podCIDR, c.plan.serviceCIDR, mode))
 	c.Run(t, "kubeadm", "init", "phase", "addon", "kube-proxy", "--config", kubeadmConfigFile, "--kubeconfig", AdminKubeconfig)
 
 	// The one change: keep it off nodes that run kube-proxy as a process.
@@ -81,7 +81,8 @@ func (n *Node) addKubeProxy(t testing.TB) {
 	}
 	token := c.Token(t, "kube-proxy", "system:node-proxier")
 	n.WriteFile(t, kubeProxyKubeconfig, c.TokenKubeconfig(t, token))
-	command := fmt.Sprintf("%s --kubeconfig=%s --proxy-mode=%s", kubeProxyCommand, n.route(kubeProxyKubeconfig), cmp.Or(n.options.ProxyMode, IPTables))
+	command := fmt.Sprintf("%s --cluster-cidr=%s --kubeconfig=%s --proxy-mode=%s",
+		kubeProxyCommand, c.plan.podCIDR, n.route(kubeProxyKubeconfig), cmp.Or(n.options.ProxyMode, IPTables))
 	n.addService(KubeProxy, command, n.options.KubeProxyArgs, provisionedFile)
 }
 

@@ -5,6 +5,7 @@ package rig
 import (
 	"context"
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -34,6 +35,10 @@ type NodeOptions struct {
 	KubeProxyArgs      []string
 	ProxyMode          ProxyMode
 
+	// NetworkAgent leaves the node with no pod network until something writes a CNI configuration into AgentCNIDir,
+	// which a reboot empties. PodSubnet gives the addresses to use.
+	NetworkAgent bool
+
 	// Systemd makes systemd PID 1, with each component a unit. It needs machine.SystemdAvailable.
 	Systemd bool
 	// Units names the services, besides holdfast, that the test will install and start.
@@ -60,18 +65,21 @@ type Node struct {
 // their images and kubeconfigs are there.
 const provisionedFile = "/var/lib/provisioned"
 
-// AddNode boots a new node and waits until it is Ready. It lasts until the test ends.
+// AddNode boots a new node and waits until it is Ready, unless that takes a network agent. It lasts until the test ends.
 func (c *Cluster) AddNode(t testing.TB, name string, options NodeOptions) *Node {
 	t.Helper()
 	index := int(c.nodes.Add(1))
 	n := &Node{
-		Host:    newHost(t, name, nodeIP(index), string(Kubelet), string(KubeProxy), "kubectl", "kubeadm"),
+		Host:    newHost(t, name, c.plan.nodeIP(index), string(Kubelet), string(KubeProxy), "kubectl", "kubeadm"),
 		cluster: c, options: options, index: index,
 	}
 	if options.Systemd && !machine.SystemdAvailable() {
 		t.Fatal("NodeOptions.Systemd needs a host with cgroup v1 controllers")
 	}
 	n.spec.Systemd, n.spec.Units = options.Systemd, append([]string{string(Holdfast)}, options.Units...)
+	if options.Systemd {
+		Must(t, os.MkdirAll(n.Path("/etc/systemd/system/multi-user.target.wants"), 0o755))
+	}
 	n.addContainerd(t)
 	if options.Holdfast {
 		n.addHoldfast(t)
@@ -79,6 +87,8 @@ func (c *Cluster) AddNode(t testing.TB, name string, options NodeOptions) *Node 
 	n.addKubelet(t)
 	n.addKubeProxy(t)
 	n.Boot(t)
+	// The way back for pods that go straight to the API server.
+	Must(t, c.machine.IP(t.Context(), "route add "+n.PodSubnet()+" via "+n.IP))
 
 	for _, img := range append([]image.Image{image.Busybox()}, n.options.Images...) {
 		n.Import(t, img)
@@ -87,7 +97,9 @@ func (c *Cluster) AddNode(t testing.TB, name string, options NodeOptions) *Node 
 		n.pointClientsAtHoldfast(t)
 	}
 	n.WriteFile(t, provisionedFile, nil)
-	n.AwaitReady(t, corev1.ConditionTrue)
+	if !options.NetworkAgent {
+		n.AwaitReady(t, corev1.ConditionTrue)
+	}
 	return n
 }
 

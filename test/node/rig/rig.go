@@ -63,6 +63,12 @@ func Program(t testing.TB, name string) string {
 	return existing(t, filepath.Join(setting(t, "RIG_KUBE_BIN"), name))
 }
 
+// AddonProgram returns the host's path of coredns, agent, driver or csi-node-driver-registrar.
+func AddonProgram(t testing.TB, name string) string {
+	t.Helper()
+	return existing(t, filepath.Join(setting(t, "RIG_ADDONS"), name))
+}
+
 // HoldfastProgram returns the host's path of the holdfast under test.
 func HoldfastProgram(t testing.TB) string {
 	t.Helper()

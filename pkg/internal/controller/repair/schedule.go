@@ -57,6 +57,9 @@ func (c *Controller) queueVerifications(interval time.Duration, previous map[cac
 		// kubelet lists and watches Secrets and ConfigMaps, and gets the rest.
 		c.Cache.Want(client, key.Query, key.Query.Resource == workload.Secrets || key.Query.Resource == workload.ConfigMaps)
 	}
+	for key, reader := range reads.Objects {
+		c.Cache.Want(reader.Client, key.Query, reader.Listed)
+	}
 	due, now := map[cache.Key]time.Time{}, time.Now()
 	for _, entry := range c.Cache.Entries() {
 		period := interval * time.Duration(min(1+entry.Count/itemsPerInterval, maxStretch))

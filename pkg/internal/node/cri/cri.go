@@ -8,10 +8,11 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
-	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 var usualSockets = map[string]string{
@@ -94,14 +95,23 @@ func (c *Client) Getenv(ctx context.Context, container, name string) (value stri
 	return value, err
 }
 
-// StopContainer sends the container its stop signal, and kills it after the grace period. kubelet starts it again.
-func (c *Client) StopContainer(ctx context.Context, container string, grace time.Duration) error {
-	_, err := c.call(ctx, "RuntimeService/StopContainer", message{}.with(1, []byte(container)).withNumber(2, uint64(grace.Seconds())))
-	return err
-}
-
-// StopSandbox makes kubelet start the pod from its beginning, with its init containers.
-func (c *Client) StopSandbox(ctx context.Context, sandbox string) error {
-	_, err := c.call(ctx, "RuntimeService/StopPodSandbox", message{}.with(1, []byte(sandbox)))
+// Restart stops a pod's containers, and kubelet starts them again. Init containers run again only in a new sandbox.
+func (c *Client) Restart(ctx context.Context, pod *corev1.Pod) error {
+	containers, err := c.Containers(ctx, pod.UID)
+	if err != nil || len(containers) == 0 {
+		return err
+	}
+	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	var group errgroup.Group
+	for _, container := range containers {
+		group.Go(func() error {
+			_, err := c.call(ctx, "RuntimeService/StopContainer", message{}.with(1, []byte(container.ID)).withNumber(2, uint64(grace)))
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil || len(pod.Spec.InitContainers) == 0 {
+		return err
+	}
+	_, err = c.call(ctx, "RuntimeService/StopPodSandbox", message{}.with(1, []byte(containers[0].Sandbox)))
 	return err
 }

@@ -54,7 +54,7 @@ func (c *client) add(q Request) bool {
 			c.lastNew = time.Now()
 		}
 		c.Requests[i].At, c.Requests[i].Code = q.At, q.Code
-		return firstInThisStart && q.Effect != "" || old.Code != q.Code
+		return firstInThisStart || old.Code != q.Code
 	}
 	if q.Size() > maxRequestBytes || len(c.Requests) >= maxRequests || size(c.Requests)+q.Size() > maxRecordBytes {
 		changed := !c.Truncated
@@ -70,6 +70,11 @@ func (c *client) add(q Request) bool {
 
 // remember keeps a request for a while, since kubelet reports a container's start only after its first requests.
 func (c *client) remember(q Request) {
+	// A read that is on record needs only its date, which leaves the room to the rest.
+	if i := slices.IndexFunc(c.Requests, q.sameAs); i >= 0 && q.Effect == "" {
+		c.Requests[i].At, c.Requests[i].Code = q.At, q.Code
+		return
+	}
 	c.recent = append(slices.DeleteFunc(c.recent, q.sameAs), q)
 	for len(c.recent) > 0 && (len(c.recent) > maxRecent || size(c.recent) > maxRecentBytes || time.Since(c.recent[0].At) > reportedWithin) {
 		c.recent = slices.Delete(c.recent, 0, 1)

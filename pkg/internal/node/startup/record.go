@@ -70,6 +70,9 @@ func (r Record) Watches() bool {
 	return slices.ContainsFunc(r.Requests, func(q Request) bool { return q.Verb == request.Watch })
 }
 
+// ByNodeProgram reports whether the request is kubelet's or kube-proxy's, on which every pod depends.
+func (q Request) ByNodeProgram() bool { return q.Product == "kubelet" || q.Product == "kube-proxy" }
+
 // TokenUser returns the service account that the request fetched a token for, or "".
 func (q Request) TokenUser() string {
 	if q.Subresource != "token" || q.Query.Resource != request.Core("serviceaccounts") {
@@ -78,10 +81,10 @@ func (q Request) TokenUser() string {
 	return identity.ServiceAccountUser(q.Query.Namespace, q.Query.Name)
 }
 
-// isOutdated reports whether a write belongs to a run of a container that has started again since. Many programs write
-// only the first time that they run. Reads never go out of date, since there is no telling which container made them.
+// isOutdated reports whether a request belongs to a run of a container that has started again since, and has not made it
+// again. Many programs write only the first time that they run. A read stands for as long as the new start may yet make it.
 func (r Record) isOutdated(q Request, pod *corev1.Pod) bool {
-	if q.Effect == "" || q.Effect == ChangeForPods || !q.At.Before(r.LastStart) {
+	if q.Effect == ChangeForPods || q.Effect == "" && r.Starting || !q.At.Before(r.LastStart) {
 		return false
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {

@@ -95,9 +95,7 @@ func New(options Options) *Recorder {
 func (r *Recorder) Observe(o request.Outcome) {
 	switch {
 	case o.Offline:
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.lastOffline = time.Now()
+		r.noteOffline(o.Pod)
 	case o.IsNode && o.Verb == request.Patch && o.Subresource == "status" && o.Query.Resource == request.Core("pods"):
 		var pod corev1.Pod
 		if o.Succeeded() && json.Unmarshal(o.Body, &pod) == nil && pod.UID != "" {
@@ -108,6 +106,17 @@ func (r *Recorder) Observe(o request.Outcome) {
 	case o.User == identity.AnonymousUser, o.Pod == "" && slices.Contains(interactive, o.Product):
 	case matters(o):
 		r.note(o, r.describe(o))
+	}
+}
+
+func (r *Recorder) noteOffline(pod types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.lastOffline = time.Now()
+	// The rest of this start will not be recorded, so it cannot take the place of the one before.
+	if c := r.clients[clientKey{pod: pod}]; c != nil && c.isStarting() && !c.LastStart.IsZero() {
+		c.LastStart = time.Time{}
+		r.save(c)
 	}
 }
 
@@ -252,7 +261,7 @@ func (r *Recorder) Starts() Starts {
 	return starts
 }
 
-// Prune drops the records of pods and programs that have gone, the writes of earlier runs, and the bodies that the
+// Prune drops the records of pods and programs that have gone, the requests of earlier runs, and the bodies that the
 // cache policy no longer allows. pods is nil if the node's pods are not known. Call it only while online.
 func (r *Recorder) Prune(pods map[types.UID]*corev1.Pod, grace time.Duration) {
 	r.mu.Lock()
@@ -263,8 +272,9 @@ func (r *Recorder) Prune(pods map[types.UID]*corev1.Pod, grace time.Duration) {
 			r.remove(c)
 			continue
 		}
+		settled := pod != nil && time.Since(c.began) > longestStart
 		kept := slices.DeleteFunc(slices.Clone(c.Requests), func(q Request) bool {
-			return pod != nil && c.isOutdated(q, pod) || q.Verb == request.Patch && q.Body != nil && !r.options.Stores(q.Query.Resource.String())
+			return settled && c.isOutdated(q, pod) || q.Verb == request.Patch && q.Body != nil && !r.options.Stores(q.Query.Resource.String())
 		})
 		if len(kept) < len(c.Requests) {
 			c.Requests = kept

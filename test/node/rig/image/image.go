@@ -34,13 +34,13 @@ func Static(name, program string) Image {
 	return Image{Name: name, Entrypoint: []string{"/program"}, Files: map[string]string{"/program": program}}
 }
 
-// Archive returns the image in the format of `docker save`.
-func (i Image) Archive() ([]byte, error) {
+// Blobs returns the image's configuration and its layer.
+func (i Image) Blobs() (config, layer []byte, err error) {
 	files := map[string][]byte{}
 	for path, source := range i.Files {
 		content, err := os.ReadFile(source)
 		if err != nil {
-			return nil, fmt.Errorf("image %s: %w", i.Name, err)
+			return nil, nil, fmt.Errorf("image %s: %w", i.Name, err)
 		}
 		files[path] = content
 	}
@@ -50,8 +50,14 @@ func (i Image) Archive() ([]byte, error) {
 		"config": map[string][]string{"Entrypoint": i.Entrypoint, "Env": {"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"}},
 		"rootfs": map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
 	})
+	return config, layer, errors.Join(layerErr, configErr)
+}
+
+// Archive returns the image in the format of `docker save`.
+func (i Image) Archive() ([]byte, error) {
+	config, layer, blobsErr := i.Blobs()
 	manifest, manifestErr := json.Marshal([]map[string]any{{"Config": "config.json", "RepoTags": []string{i.Name}, "Layers": []string{"layer.tar"}}})
-	if err := errors.Join(layerErr, configErr, manifestErr); err != nil {
+	if err := errors.Join(blobsErr, manifestErr); err != nil {
 		return nil, fmt.Errorf("image %s: %w", i.Name, err)
 	}
 	return pack(map[string][]byte{"manifest.json": manifest, "config.json": config, "layer.tar": layer}, nil)

@@ -20,7 +20,7 @@ func Busybox() Image {
 		Files:      map[string]string{"/bin/busybox": "/bin/busybox"},
 		Links:      map[string]string{},
 	}
-	for _, applet := range []string{"cat", "date", "hostname", "httpd", "ln", "ls", "mkdir", "nslookup", "rm", "sh", "sleep", "test", "touch", "wget"} {
+	for _, applet := range []string{"cat", "date", "hostname", "httpd", "ln", "ls", "mkdir", "mv", "nslookup", "rm", "seq", "sh", "sleep", "test", "touch", "wget"} {
 		busybox.Links["/bin/"+applet] = "busybox"
 	}
 	return busybox

@@ -51,22 +51,31 @@ func (m *Machine) Dial(ctx context.Context, network, address string) (net.Conn, 
 	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil {
 		return nil, fmt.Errorf("dial %s: not an IP address and port", address)
 	}
+	return inNetwork(m, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
+}
+
+// Listen opens a TCP port inside the machine, for the test to serve.
+func (m *Machine) Listen(ctx context.Context, address string) (net.Listener, error) {
+	return inNetwork(m, func() (net.Listener, error) { return new(net.ListenConfig).Listen(ctx, "tcp", address) })
+}
+
+// inNetwork opens a socket in the machine's network namespace.
+func inNetwork[Socket any](m *Machine, open func() (Socket, error)) (socket Socket, err error) {
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", m.PID()))
 	if err != nil {
-		return nil, err
+		return socket, err
 	}
 	defer namespace.Close()
 
-	var conn net.Conn
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		// Never unlocked: the runtime then discards the thread instead of reusing it.
 		runtime.LockOSThread()
 		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, network, address)
+			socket, err = open()
 		}
 	}()
 	<-done
-	return conn, err
+	return socket, err
 }

@@ -122,6 +122,7 @@ func (m *mounter) kernel() {
 	}
 	m.write("/proc/sys/net/ipv4/ip_forward", "1")
 	m.write("/proc/sys/net/bridge/bridge-nf-call-iptables", "1")
+	m.write("/proc/sys/net/bridge/bridge-nf-call-ip6tables", "1")
 }
 
 // pretend covers a sysctl with a plain file.
