@@ -7,4 +7,4 @@ test-install:
 
 # The same needs. RUN=/tokens picks one way of dooming a node.
 test-doom:
-	test/node/run.sh -tags node,install -timeout 60m -parallel 3 -run '^TestDoomedNode$(RUN)' $(TESTFLAGS)
+	test/node/run.sh -tags node,install -timeout 60m -parallel 3 -run '^TestGuaranteeCheckIsTrue$(RUN)' $(TESTFLAGS)

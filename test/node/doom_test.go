@@ -118,7 +118,7 @@ var dooms = map[string]doom{
 	"agent lists in two ways": {
 		cause: agentArgs(`"-peers=site"`),
 		code:  "start-request", finding: "conflicts with this client's claim", symptom: "conflicts with this client's claim",
-		remedy: steps(configure("clients: [{name: program, listConflict: keep-both}]\n"), restartAgent),
+		remedy: steps(configure("clients: [{name: agent, listConflict: keep-both}]\n"), restartAgent),
 	},
 	"attachments never stored": {
 		cause: configure("neverStore: [volumeattachments.storage.k8s.io]\n"),
@@ -169,8 +169,8 @@ var dooms = map[string]doom{
 	},
 }
 
-// TestDoomedNode shows, for each way, that holdfast check names it, that the reboot really fails, and that the remedy works.
-func TestDoomedNode(t *testing.T) {
+// TestGuaranteeCheckIsTrue shows, for each way, that holdfast check names it, that the reboot really fails, and that the remedy works.
+func TestGuaranteeCheckIsTrue(t *testing.T) {
 	for name, d := range dooms {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/addon"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/cri"
 	"github.com/holdfast-edge/holdfast/pkg/internal/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
 )
@@ -44,6 +43,8 @@ func (p podCheck) detour(ctx context.Context) detour {
 			fmt.Sprintf("set podAccessScope: %s, and run holdfast install --restart-addons%s", scope, optOut), true}
 	case !asks && !p.runsWithPodAddress(ctx):
 		return detour{goesDirect + ", so nothing that it asks at its start is stored", restartAddons, true}
+	case record.ViaPodAccess && slices.ContainsFunc(p.runningHosts(ctx), func(host string) bool { return host != "" && !isHoldfast(host) }):
+		return detour{goesDirect + " since its last start, so what is stored for it grows old", restartAddons, true}
 	case !p.starts.Witnessed(p.pod):
 		return detour{"last started before Holdfast recorded starts, so what it asks then is not known", restartAddons, false}
 	case !asks && addon.NeedsAPI(p.pod):
@@ -53,13 +54,16 @@ func (p podCheck) detour(ctx context.Context) detour {
 	return detour{}
 }
 
+func isHoldfast(host string) bool {
+	address, _ := netip.ParseAddr(host)
+	return address.IsLinkLocalUnicast() || address == podaccess.IPv6Address || address.IsLoopback() || host == "localhost"
+}
+
 // ownHost returns an API server other than Holdfast that one of the pod's containers names itself.
 func (p podCheck) ownHost() string {
 	for _, container := range workload.Containers(p.pod) {
 		for _, variable := range container.Env {
-			address, _ := netip.ParseAddr(variable.Value)
-			local := address == p.PodAddress.Addr() || address.IsLoopback() || variable.Value == "localhost"
-			if variable.Name == podaccess.HostVariable && variable.ValueFrom == nil && !local {
+			if variable.Name == podaccess.HostVariable && variable.ValueFrom == nil && !isHoldfast(variable.Value) {
 				return variable.Value
 			}
 		}
@@ -67,17 +71,22 @@ func (p podCheck) ownHost() string {
 	return ""
 }
 
-func (p podCheck) containers(ctx context.Context) (containers []cri.Container) {
-	p.askRuntime(func() (err error) { containers, err = p.runtime.Containers(ctx, p.pod.UID); return err })
-	return containers
+// runningHosts returns the API server that each running container was given, or "" where the runtime does not tell.
+func (p podCheck) runningHosts(ctx context.Context) (hosts []string) {
+	p.askRuntime(func() error {
+		containers, err := p.runtime.Containers(ctx, p.pod.UID)
+		for _, container := range containers {
+			// A container that has just gone is no fault of the runtime's.
+			host, _ := p.runtime.Getenv(ctx, container.ID, podaccess.HostVariable)
+			hosts = append(hosts, host)
+		}
+		return err
+	})
+	return hosts
 }
 
 // runsWithPodAddress tells an add-on that has nothing to ask from one that asks elsewhere.
 func (p podCheck) runsWithPodAddress(ctx context.Context) bool {
-	containers := p.containers(ctx)
-	return len(containers) > 0 && !slices.ContainsFunc(containers, func(c cri.Container) bool {
-		var host string
-		p.askRuntime(func() (err error) { host, err = p.runtime.Getenv(ctx, c.ID, podaccess.HostVariable); return err })
-		return host != p.PodAddress.Addr().String()
-	})
+	hosts := p.runningHosts(ctx)
+	return len(hosts) > 0 && !slices.ContainsFunc(hosts, func(host string) bool { return !isHoldfast(host) })
 }

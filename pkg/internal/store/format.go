@@ -9,8 +9,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// FormatVersion is the version of everything in the database. A change to any
-// stored shape needs a new one, a migration and a fixture.
+// FormatVersion is the version of everything in the database. Any change but a new
+// table or a new optional field needs a new one, a migration and a fixture.
 const FormatVersion = 1
 
 const (

@@ -54,6 +54,7 @@ func newAgent() (agent, error) {
 	if err != nil {
 		return agent{}, err
 	}
+	config.UserAgent = "agent"
 	scheme := runtime.NewScheme()
 	config.APIPath, config.GroupVersion, config.NegotiatedSerializer = "/api", &corev1.SchemeGroupVersion, serializer.NewCodecFactory(scheme).WithoutConversion()
 	client, err := rest.RESTClientFor(config)
