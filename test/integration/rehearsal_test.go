@@ -80,12 +80,12 @@ func TestCheckRehearsesAStart(t *testing.T) {
 	// Someone has taken the annotation away, so the same patch would now put it back.
 	f.direct.patch("/api/v1/nodes/"+f.ns, `{"metadata":{"annotations":null}}`).want(http.StatusOK)
 	agent.warm("/api/v1/nodes/" + f.ns)
-	f.wantCheck(doomed, "PATCH /api/v1/nodes/"+f.ns+" would get a 503, because it is a write, and was not sent; it would change the object")
+	f.wantCheck(doomed, "PATCH /api/v1/nodes/"+f.ns+" would get a 503: it is a write, and was not sent; it would change the object")
 	f.startAgent(agent)
 	f.startAgent(agent)
 
 	f.ask("cache purge --client agent --resource pods").wantSuccess(t)
-	f.wantCheck(doomed, "GET "+f.path("pods", "agent")+" would get a 503, because it was never stored")
+	f.wantCheck(doomed, "GET "+f.path("pods", "agent")+" would get a 503: it was never stored")
 	f.startAgent(agent)
 	f.cut()
 	f.restart()

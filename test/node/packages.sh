@@ -3,7 +3,7 @@
 set -euo pipefail
 
 missing=()
-for package in busybox-static conntrack containerd containernetworking-plugins iproute2 iptables nftables runc systemd util-linux "$@"; do
+for package in busybox-static conntrack containerd containernetworking-plugins iproute2 iptables netbase nftables runc systemd util-linux "$@"; do
 	[[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
 done
 ((${#missing[@]})) || exit 0

@@ -78,18 +78,16 @@ func (p podCheck) checkKubeletsList(code Code, resource, neededFor string) bool 
 	return stored
 }
 
-// checkToken returns the stored token that kubelet would be given for a volume.
-func (p podCheck) checkToken(volume, audience string, seconds *int64) (replay.TokenInfo, bool) {
-	i := slices.IndexFunc(p.tokens, func(t replay.TokenInfo) bool {
+// checkToken looks for the stored token that kubelet would be given for a volume.
+func (p podCheck) checkToken(volume, audience string, seconds *int64) {
+	stored := slices.ContainsFunc(p.tokens, func(t replay.TokenInfo) bool {
 		q := t.Question
 		return q.PodUID == string(p.pod.UID) && strings.Join(q.Audiences, ",") == audience && q.Seconds == ptr.Deref(seconds, 0)
 	})
-	if i < 0 {
+	if !stored {
 		path := "/api/v1/namespaces/" + p.pod.Namespace + "/serviceaccounts/" + p.pod.Spec.ServiceAccountName + "/token"
 		p.fail(PodToken, fmt.Sprintf("the token of volume %s is not stored (POST %s)", volume, path), restartPod)
-		return replay.TokenInfo{}, false
 	}
-	return p.tokens[i], true
 }
 
 // checkRestartPolicy passes over the pods of Jobs, which are meant to end.

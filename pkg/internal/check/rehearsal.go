@@ -166,7 +166,7 @@ func (r *run) ask(ctx context.Context, pod types.UID, q startup.Request) request
 
 func refusal(answer request.Rehearsal) string {
 	if answer.Why != "" {
-		return fmt.Sprintf("would get a %d, because %s", answer.Code, answer.Why)
+		return fmt.Sprintf("would get a %d: %s", answer.Code, answer.Why)
 	}
 	return fmt.Sprintf("would get a %d", answer.Code)
 }

@@ -29,6 +29,8 @@ func Busybox() Image {
 // KubeProxy is laid out as kubeadm's DaemonSet expects, with the host's netfilter tools.
 func KubeProxy(name, program string) (Image, error) {
 	proxy := Image{Name: name, Files: map[string]string{"/usr/local/bin/kube-proxy": program}, Links: map[string]string{}}
+	// Without this file nft lists protocols by number. A restarted kube-proxy then takes its map entries for stale, and deletes them.
+	proxy.Files["/etc/protocols"] = "/etc/protocols"
 	// iptables loads these at run time, and they need libraries of their own.
 	linked, _ := filepath.Glob("/usr/lib/*/xtables/*.so")
 	linked = append(linked, "/usr/sbin/xtables-nft-multi", "/usr/sbin/nft", "/usr/sbin/conntrack")
