@@ -190,7 +190,7 @@ func TestGuaranteeCheckIsTrue(t *testing.T) {
 			e.failsPowerCut(t, d.symptom)
 
 			e.node.Mend(t)
-			awaitHoldfast(t, e.node, true)
+			awaitSettled(t, e.node, true)
 			d.remedy(t, e)
 			// kubelet holds a container that has failed back for a while.
 			e.awaitFetch(t, 2*patience)

@@ -110,7 +110,7 @@ func (e *edge) awaitFetch(t *testing.T, within time.Duration) {
 
 func (e *edge) cutPower(t *testing.T) {
 	t.Helper()
-	awaitHoldfast(t, e.node, true)
+	awaitSettled(t, e.node, true)
 	e.node.Cut(t)
 	e.node.PowerOff()
 	e.node.Boot(t)

@@ -186,13 +186,23 @@ func (o *outage) requireScratch(t *testing.T) {
 // awaitHoldfast waits until Holdfast sees the link as it is, with all it relayed sound and on disk.
 func awaitHoldfast(t *testing.T, node *rig.Node, online bool) {
 	t.Helper()
+	awaitSettled(t, node, online)
+	status, err := node.HoldfastStatus(t.Context())
+	if err != nil || len(status.Conflicts) > 0 {
+		t.Fatalf("holdfast has refused the lists %+v: %v", status.Conflicts, err)
+	}
+}
+
+// awaitSettled is awaitHoldfast for a node whose clients' lists may conflict.
+func awaitSettled(t *testing.T, node *rig.Node, online bool) {
+	t.Helper()
 	rig.Eventually(t, patience, fmt.Sprintf("holdfast has settled with online=%t", online), func(ctx context.Context) error {
 		status, err := node.HoldfastStatus(ctx)
 		if err != nil {
 			return err
 		}
 		cache := status.Cache
-		if status.Online != online || !cache.Available || cache.PendingWrites+cache.FailedWrites+cache.Damaged+len(status.Conflicts) > 0 {
+		if status.Online != online || !cache.Available || cache.PendingWrites+cache.FailedWrites+cache.Damaged > 0 {
 			return fmt.Errorf("its status is %+v", status)
 		}
 		return nil
