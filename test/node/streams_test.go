@@ -111,7 +111,8 @@ func (s streams) followLogs(t *testing.T) {
 func (s streams) failOffline(t *testing.T) {
 	t.Helper()
 	const quick = 10 * time.Second
-	commands := [][]string{s.kubectl(protocol{}, "logs", "--follow", s.web.name)}
+	// A newer kubectl asks for the log again until this timeout.
+	commands := [][]string{s.kubectl(protocol{}, "logs", "--follow", "--pod-running-timeout=2s", s.web.name)}
 	for _, p := range protocols {
 		commands = append(commands, s.kubectl(p, "exec", s.web.name, "--", "hostname"), s.kubectl(p, "port-forward", s.web.name, ":80"))
 	}

@@ -90,8 +90,9 @@ func (w *web) hasRules(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Both modes name the Service beside each of its endpoints, iptables in a comment.
-	endpoint := regexp.MustCompile(`default/` + w.name + `( -> |/tcp/__)10\.244\.`)
+	// Both modes name the Service beside each of its endpoints, iptables in a comment. In Kubernetes 1.37, nftables has
+	// a Service's only endpoint in the Service's own chain.
+	endpoint := regexp.MustCompile(`default/` + w.name + `( -> |/tcp/__|/tcp/ \{[^}]*dnat to )10\.244\.`)
 	if !endpoint.MatchString(rules) || !w.namedIn(rules) {
 		return fmt.Errorf("no rules for %s at %s in:\n%s", w.name, w.clusterIP, rules)
 	}
