@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +22,11 @@ type options struct {
 	objects, updates, rounds int
 	idle                     time.Duration
 	encodings                string
+	// builds are the binaries of Holdfast that are measured, each in a column of its own.
+	builds []build
 }
+
+type build struct{ name, path string }
 
 var mediaTypes = map[string]string{"protobuf": "application/vnd.kubernetes.protobuf", "json": "application/json"}
 
@@ -31,6 +36,14 @@ func main() {
 	log.SetFlags(0)
 	var o options
 	flag.StringVar(&o.holdfast, "holdfast", "bin/holdfast", "the binary to measure")
+	flag.Func("compare", "NAME=PATH of another build of Holdfast, to measure it too; repeatable", func(value string) error {
+		name, path, found := strings.Cut(value, "=")
+		if !found {
+			return errors.New("write it as NAME=PATH")
+		}
+		o.builds = append(o.builds, build{name, path})
+		return nil
+	})
 	flag.StringVar(&o.floor, "floor", "bin/floor", "the binary of test/bench/floor")
 	flag.StringVar(&o.yurthub, "yurthub", "", "the binary of yurthub, to measure it too; needs root")
 	flag.IntVar(&o.objects, "objects", 10_000, "ConfigMaps of 2 KB in the list")
@@ -39,6 +52,7 @@ func main() {
 	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
 	flag.DurationVar(&o.idle, "idle", 0, "measure only Holdfast's own traffic, for this long")
 	flag.Parse()
+	o.builds = slices.Insert(o.builds, 0, build{holdfastName, o.holdfast})
 	run := benchmark
 	if o.yurthub != "" && os.Getenv(isolatedVariable) == "" {
 		run = isolate
@@ -46,6 +60,18 @@ func main() {
 	if err := run(o); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// columns names the subjects, with the floor first.
+func (o options) columns() []string {
+	names := []string{floorName}
+	for _, b := range o.builds {
+		names = append(names, b.name)
+	}
+	if o.yurthub != "" {
+		names = append(names, yurthubName)
+	}
+	return append(names, apiServerName)
 }
 
 // isolate runs the benchmark again with only loopback and a scratch /var/lib, where yurthub has a fixed path.
@@ -86,7 +112,7 @@ func benchmark(o options) (err error) {
 				return err
 			}
 		}
-		measured.print(encoding)
+		measured.print(encoding, o.columns())
 	}
 	return nil
 }

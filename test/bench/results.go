@@ -51,8 +51,7 @@ func (r results) median(at row, subject string) (float64, bool) {
 	return values[len(values)/2], true
 }
 
-func (r results) print(encoding string) {
-	columns := slices.DeleteFunc([]string{floorName, holdfastName, yurthubName, apiServerName}, func(name string) bool { return r[cell{listOnline, name}] == nil })
+func (r results) print(encoding string, columns []string) {
 	fmt.Printf("\n| %s | %s |\n|%s\n", encoding, strings.Join(columns, " | "), strings.Repeat("---|", len(columns)+1))
 	for _, at := range rows {
 		floor, hasFloor := r.median(at, floorName)

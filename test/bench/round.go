@@ -25,10 +25,7 @@ type round struct {
 
 func runRound(w *workload, measured results) error {
 	r := &round{workload: w, results: measured}
-	for _, name := range []string{floorName, holdfastName, yurthubName, apiServerName} {
-		if name == yurthubName && w.yurthub == "" {
-			continue
-		}
+	for _, name := range w.columns() {
 		s, err := newSubject(w, name)
 		if s != nil {
 			defer s.close()
@@ -155,12 +152,13 @@ func (r *round) offline() error {
 		}
 	}
 	// The floor has no pages to replay, so there is no ratio.
-	holdfast := r.proxies[1]
-	took, err := holdfast.listInPages()
-	if err != nil {
-		return err
+	for _, s := range r.proxies[1 : 1+len(r.builds)] {
+		took, err := s.listInPages()
+		if err != nil {
+			return err
+		}
+		r.addTime(listPaged, s, took)
 	}
-	r.addTime(listPaged, holdfast, took)
 	return r.gets(getCached, r.proxies)
 }
 

@@ -60,11 +60,15 @@ func newSubject(w *workload, name string) (*subject, error) {
 	}
 	listen := s.ports[0].Addr()
 	s.endpoint = env.Endpoint{URL: "https://" + listen, CAPEM: w.cluster.CA.CertPEM}
-	switch name {
-	case holdfastName:
+	if i := slices.IndexFunc(w.builds, func(b build) bool { return b.name == name }); i >= 0 {
 		s.caFile = s.path("state/pki/ca.crt")
-		s.argv = []string{w.holdfast, "serve", "--kubeconfig", s.path("node.conf"), "--state-dir", s.path("state"), "--listen", listen, "--admin-listen", s.ports[1].Addr()}
+		s.argv = []string{
+			w.builds[i].path, "serve", "--kubeconfig", s.path("node.conf"), "--state-dir", s.path("state"),
+			"--listen", listen, "--admin-listen", s.ports[1].Addr(),
+		}
 		return s, s.link.WriteKubeconfig(s.path("node.conf"), w.node)
+	}
+	switch name {
 	case floorName:
 		s.argv = []string{w.floor, listen, s.link.URL, s.path("ca.crt"), s.path("client.pem"), s.path("serving.pem")}
 		serving, err := w.cluster.CA.IssueServing()
