@@ -9,7 +9,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOARCH="$TARGETARCH" GOARM=7 go build -trimpath \
-    -ldflags "-s -w -X github.com/holdfast-edge/holdfast/pkg/internal/version.release=$VERSION" \
+    -ldflags "-s -w -X github.com/holdfast-edge/holdfast/pkg/internal/app/version.release=$VERSION" \
     -o /holdfast ./cmd/holdfast
 
 FROM scratch

@@ -9,7 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/command"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/command"
 )
 
 // Main runs the command with the given arguments, which do not include the

@@ -1,8 +1,8 @@
 package cache
 
 import (
-	"github.com/holdfast-edge/holdfast/pkg/internal/match"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/selector"
 )
 
 const forbidden = "the API server refused it to this caller"
@@ -16,7 +16,7 @@ func (c *Cache) Forbid(client Client, query request.Query, verb request.Verb) {
 		return
 	}
 	for _, v := range c.lists[family{client.Identity, query.Resource}] {
-		if match.Covers(v.key.Query, query) {
+		if selector.Covers(v.key.Query, query) {
 			c.setWithheld(v, forbidden)
 		}
 	}

@@ -3,7 +3,7 @@ package cache
 import (
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 )
 
 func TestARefusedListWithholdsEveryViewThatCoversIt(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 // Client is a proven identity and the program that it says it is.

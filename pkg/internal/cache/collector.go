@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 func TestWhichListsConflictWithAClaim(t *testing.T) {

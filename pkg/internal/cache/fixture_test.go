@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -57,7 +57,7 @@ func (o object) encode(encoding wire.Encoding) wire.Object {
 }
 
 func encodeMap(encoding wire.Encoding, m *corev1.ConfigMap) wire.Object {
-	item, _ := builtin.Encode(m, encoding) // A ConfigMap always encodes.
+	item, _ := scheme.Encode(m, encoding) // A ConfigMap always encodes.
 	return wire.Object{Type: wire.Type{APIVersion: "v1", Kind: "ConfigMap"}, Item: item}
 }
 
@@ -160,7 +160,7 @@ func (f *fixture) entryOf(client Client, query request.Query) Entry {
 
 func (f *fixture) decode(item wire.Item) object {
 	var m corev1.ConfigMap
-	f.must(builtin.Decode(item, &m))
+	f.must(scheme.Decode(item, &m))
 	rv, _ := wire.ParseRV(m.ResourceVersion)
 	return object{m.Namespace + "/" + m.Name, rv, m.Labels["tier"], len(m.Data["filler"])}
 }

@@ -3,7 +3,7 @@ package cache
 import (
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 )
 
 // Row keys are hashes of JSON, so a renamed tag or a reordered field would hide every row that a release stored.

@@ -3,8 +3,8 @@ package cache
 import (
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 var modelKeys = []string{"a/one", "a/two", "b/one"}

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 // inPlaceBytes is the most change that one transaction makes to an existing set.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/match"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/selector"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 // UnknownError says why the cache cannot prove an answer.
@@ -128,7 +128,7 @@ func (c *Cache) candidates(client Client, query request.Query) (views []*view, s
 	}
 	for _, v := range c.lists[key.family()] {
 		own := v.key.Query
-		if single && (own.Namespace == "" || own.Namespace == query.Namespace) || match.Covers(own, query) {
+		if single && (own.Namespace == "" || own.Namespace == query.Namespace) || selector.Covers(own, query) {
 			consider(v)
 		}
 	}
@@ -187,7 +187,7 @@ func converts(from, to request.Form) bool {
 
 func (r *reading) many() error {
 	for _, s := range r.sources {
-		filter, ok := match.NewFilter(s.query(), r.Query, r.shape.Scope == Namespaced)
+		filter, ok := selector.NewFilter(s.query(), r.Query, r.shape.Scope == Namespaced)
 		if !ok || !converts(s.query().Form, r.Query.Form) {
 			continue
 		}

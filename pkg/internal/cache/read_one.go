@@ -3,9 +3,9 @@ package cache
 import (
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/match"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/selector"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // sighting is what one source says of one object.
@@ -83,7 +83,7 @@ func (r *reading) provesAbsence(s source) bool {
 		return true
 	}
 	inScope := r.shape.Scope == scopeOf(r.Query.Namespace)
-	return inScope && match.Covers(own, r.Query)
+	return inScope && selector.Covers(own, r.Query)
 }
 
 func (r *reading) offerAbsence(s source) (bool, error) {
@@ -94,7 +94,7 @@ func (r *reading) offerAbsence(s source) (bool, error) {
 func wouldHold(list request.Query, sightings []sighting, shape Shape) bool {
 	return slices.ContainsFunc(sightings, func(s sighting) bool {
 		everything := request.Query{Resource: list.Resource, Form: s.query().Form}
-		filter, ok := match.NewFilter(everything, list, shape.Scope == Namespaced)
+		filter, ok := selector.NewFilter(everything, list, shape.Scope == Namespaced)
 		if !ok {
 			return false
 		}

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 func TestALaggingListDoesNotBringBackADeletedObject(t *testing.T) {

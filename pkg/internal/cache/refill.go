@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 // Mark is where a view and its watches stood just before a consistent read of upstream.
@@ -97,7 +97,7 @@ func (m *Mark) Compare(current wire.RV) {
 func (c *Cache) restored(resource request.Resource) {
 	c.log.Warn("upstream's resourceVersion has gone backwards, so etcd was restored; replacing the cache", "resource", resource.String())
 	// Events and aggregated APIs may have an etcd of their own.
-	everything := builtin.Has(resource.APIVersion()) && !resource.IsEvents()
+	everything := scheme.Has(resource.APIVersion()) && !resource.IsEvents()
 	for key, v := range c.views {
 		if !everything && key.Query.Resource != resource {
 			continue

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 )
 
 // Scope says whether a resource's objects live in namespaces. Empty means unknown.
@@ -40,7 +40,7 @@ func (c *Cache) describe(resource request.Resource, seen Shape) {
 	known := c.shapes[resource]
 	shape := Shape{cmp.Or(seen.Kind, known.Kind), cmp.Or(seen.ListKind, known.ListKind), cmp.Or(seen.Scope, known.Scope)}
 	// Only among Kubernetes' own kinds does one name follow from the other.
-	if shape != known && shape.Kind+shape.ListKind != "" && builtin.Has(resource.APIVersion()) {
+	if shape != known && shape.Kind+shape.ListKind != "" && scheme.Has(resource.APIVersion()) {
 		shape.Kind = cmp.Or(shape.Kind, strings.TrimSuffix(shape.ListKind, "List"))
 		shape.ListKind = cmp.Or(shape.ListKind, shape.Kind+"List")
 	}

@@ -3,8 +3,8 @@ package cache
 import (
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 func TestEventsHeldAcrossAGapContinueTheRefill(t *testing.T) {

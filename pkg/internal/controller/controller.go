@@ -8,16 +8,16 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/cluster"
-	"github.com/holdfast-edge/holdfast/pkg/internal/config"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 // Interface is a background controller.

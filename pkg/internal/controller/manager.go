@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/toggle"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
 )
 
 // Phase says when a controller is set up.

@@ -12,8 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 var errBroken = errors.New("broken")

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
-	"github.com/holdfast-edge/holdfast/pkg/internal/render"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // unavailable says why a request gets no answer. It has no Retry-After: client-go

@@ -6,9 +6,9 @@ import (
 	"net/http"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 func (x *exchange) recordList(client cache.Client, resp *http.Response) error {

@@ -11,17 +11,17 @@ import (
 
 	"github.com/gorilla/mux"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/cluster"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
-	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
-	"github.com/holdfast-edge/holdfast/pkg/internal/overlay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 // Outbox keeps the node's Events during an outage.
@@ -62,7 +62,7 @@ type Options struct {
 	Guard      *cluster.Guard
 	Client     fetch.Client
 	Rewriter   *rewrite.Rewriter
-	Overlay    *overlay.Overlay
+	Overlay    *endpoints.Overlay
 	Observers  []Observer
 	NoOps      NoOpJudge
 	GetGuard   GetGuard

@@ -6,10 +6,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // replaysRefusals has upstream's refusal of the request stored, and given again offline. Writes get a 503 in its place.

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 type rehearsedCaller struct {

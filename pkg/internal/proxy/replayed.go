@@ -3,11 +3,11 @@ package proxy
 import (
 	"net/http"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 func (p *Proxy) serveTokenRequest(x *exchange) {

@@ -10,10 +10,10 @@ import (
 	"sync"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 // isNode reports whether the client has this node's identity.

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/render"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 var errRelist = errors.New("what this watch continues is no longer true; list again")

@@ -7,13 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/metrics"
-	"github.com/holdfast-edge/holdfast/pkg/internal/render"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
 )
 
 func (p *Proxy) serveWrite(x *exchange) {
@@ -55,7 +55,7 @@ func (w *write) readDeleteOptions() {
 		return
 	}
 	var options metav1.DeleteOptions
-	err := builtin.DecodeBody(w.r.Header.Get("Content-Type"), w.body, &options)
+	err := scheme.DecodeBody(w.r.Header.Get("Content-Type"), w.body, &options)
 	// With a body, the API server ignores the query's options.
 	w.unclear = !w.peeked || err != nil
 	w.info.DryRun = len(options.DryRun) > 0

@@ -13,7 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

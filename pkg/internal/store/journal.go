@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 const (

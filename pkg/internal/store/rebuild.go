@@ -12,7 +12,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/atomicfile"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
 )
 
 func (s *Store) asidePath() string { return s.options.Path + ".new" }

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/atomicfile"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
 )
 
 const (

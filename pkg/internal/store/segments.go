@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"sort"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // segmentBytes is the most that a page reads beyond its own items, at either end.

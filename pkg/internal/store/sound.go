@@ -3,7 +3,7 @@ package store
 import (
 	"sync"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // largeBytes is the size from which reading a set twice is worth avoiding.

@@ -14,7 +14,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
 var (

@@ -6,7 +6,7 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 var (

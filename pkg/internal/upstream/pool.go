@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 // Credential is what a request authenticates with. A token travels only on

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/status"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 const (

@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
-	"github.com/holdfast-edge/holdfast/pkg/internal/identity"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
-	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
 // Name is the controller's name.

@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/render"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 const maxEventBytes = 16 << 10
@@ -65,7 +65,7 @@ func (c *Controller) Accept(client cache.Client, info *request.Info, contentType
 		return wire.Object{}, errNotTaken
 	}
 	c.add(l)
-	item, err := builtin.Encode(l.Event, info.Encoding())
+	item, err := scheme.Encode(l.Event, info.Encoding())
 	return wire.Object{Type: eventType, Item: item}, err
 }
 
@@ -77,7 +77,7 @@ func created(namespace, contentType string, body []byte) *corev1.Event {
 	}
 	object.Type = eventType
 	event := &corev1.Event{}
-	if !render.DecodesWhole(object) || builtin.Decode(object.Item, event) != nil || !request.IsName(event.Name) ||
+	if !render.DecodesWhole(object) || scheme.Decode(object.Item, event) != nil || !request.IsName(event.Name) ||
 		event.Namespace != "" && event.Namespace != namespace {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (c *Controller) repeated(client cache.Client, query request.Query, body []b
 // stored returns the Event as upstream last answered a write of it, or nil.
 func (c *Controller) stored(client cache.Client, query request.Query) *corev1.Event {
 	event := &corev1.Event{}
-	if item, found, _ := c.Cache.Object(client, query); !found || builtin.Decode(item, event) != nil {
+	if item, found, _ := c.Cache.Object(client, query); !found || scheme.Decode(item, event) != nil {
 		return nil
 	}
 	event.ManagedFields = nil

@@ -10,11 +10,11 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/resume"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/resume"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 const (

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
-	"github.com/holdfast-edge/holdfast/pkg/internal/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wake"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
 // Name is the controller's name.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
-	"github.com/holdfast-edge/holdfast/pkg/internal/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 )
 
 const (

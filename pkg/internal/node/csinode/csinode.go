@@ -15,10 +15,10 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 )
 
 // Resource is that of CSINodes.
@@ -63,7 +63,7 @@ func (g *Guard) Observe(o request.Outcome) {
 	}
 	var wanted storagev1.CSINode
 	if o.Offline && o.Verb == request.Update && o.Code == http.StatusServiceUnavailable &&
-		builtin.DecodeBody(o.HTTP.Header.Get("Content-Type"), o.Body, &wanted) == nil {
+		scheme.DecodeBody(o.HTTP.Header.Get("Content-Type"), o.Body, &wanted) == nil {
 		g.migrated.Store(new(wanted.Annotations[corev1.MigratedPluginsAnnotationKey]))
 	}
 }

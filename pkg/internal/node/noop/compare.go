@@ -15,10 +15,10 @@ import (
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/builtin"
-	"github.com/holdfast-edge/holdfast/pkg/internal/render"
-	"github.com/holdfast-edge/holdfast/pkg/internal/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // maxOperations bounds a JSON patch, whose operations can each cost a pass over the object.
@@ -73,7 +73,7 @@ func (o object) checkUpdate(contentType string, body []byte) error {
 	}
 	// The API server keeps these when an update leaves them out. Only its own kinds can be updated with no version.
 	kept := []string{"namespace", "uid", "creationTimestamp", "generation", "managedFields"}
-	if builtin.Has(o.Type.APIVersion) {
+	if scheme.Has(o.Type.APIVersion) {
 		kept = append(kept, "resourceVersion")
 	}
 	for _, field := range kept {
@@ -110,11 +110,11 @@ func (o object) checkPatch(patchType types.PatchType, patch []byte) error {
 }
 
 // newTyped returns an empty object of one of Kubernetes' own kinds, or nil.
-func newTyped(t wire.Type) builtin.Message {
+func newTyped(t wire.Type) scheme.Message {
 	if t == render.MetadataType {
 		return &metav1.PartialObjectMetadata{}
 	}
-	typed, _ := builtin.New(t)
+	typed, _ := scheme.New(t)
 	return typed
 }
 
@@ -173,7 +173,7 @@ func compare(t wire.Type, before, after []byte) error {
 }
 
 // decodeStrictly returns nil unless the type has a field for all of the object.
-func decodeStrictly(t wire.Type, text []byte) builtin.Message {
+func decodeStrictly(t wire.Type, text []byte) scheme.Message {
 	typed := newTyped(t)
 	if typed == nil {
 		return nil

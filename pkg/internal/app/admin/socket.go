@@ -1,0 +1,133 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gorilla/mux"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/check"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
+)
+
+// The routes of the socket, which only the owner of the state folder can reach. Unlike the admin port, they name objects.
+const (
+	StatusPath  = "/v1/status"
+	CheckPath   = "/v1/check"
+	CachePath   = "/v1/cache"
+	AddonsPath  = "/v1/addons"
+	RestartPath = "/v1/addons/restart"
+
+	socketName = "admin.sock"
+)
+
+// Control is what the socket gives access to.
+type Control struct {
+	Status func() status.Status
+	Check  func(context.Context) check.Report
+	Addons func(context.Context) []check.Addon
+	// RestartAddon goes through the daemon, because the pod that installs Holdfast cannot reach the container runtime.
+	RestartAddon func(ctx context.Context, namespace, name string) error
+	List         func(context.Context, Filter) []View
+	Purge        func(context.Context, Filter) Purged
+}
+
+// Restarted is the answer to a restart of an add-on.
+type Restarted struct {
+	Error string `json:"error,omitempty"`
+}
+
+// NewSocketHandler returns the handler of the socket.
+func NewSocketHandler(c Control) http.Handler {
+	router := mux.NewRouter()
+	router.Handle(StatusPath, controller.JSONPage(c.Status)).Methods(http.MethodGet)
+	router.Handle(CheckPath, page(func(ctx context.Context, _ Filter) check.Report { return c.Check(ctx) })).Methods(http.MethodGet)
+	router.Handle(AddonsPath, page(func(ctx context.Context, _ Filter) []check.Addon { return c.Addons(ctx) })).Methods(http.MethodGet)
+	router.Handle(RestartPath, page(func(ctx context.Context, pod Filter) (result Restarted) {
+		if err := c.RestartAddon(ctx, pod.Namespace, pod.Name); err != nil {
+			result.Error = err.Error()
+		}
+		return result
+	})).Methods(http.MethodPost)
+	router.Handle(CachePath, page(c.List)).Methods(http.MethodGet)
+	router.Handle(CachePath, page(c.Purge)).Methods(http.MethodDelete)
+	return router
+}
+
+func page[T any](read func(context.Context, Filter) T) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		controller.JSONPage(func() T { return read(r.Context(), filterFrom(r.URL.Query())) }).ServeHTTP(w, r)
+	}
+}
+
+// withSocketPath gets round the limit of about a hundred bytes on a socket's path.
+func withSocketPath(stateDir string, use func(path string) error) error {
+	path := filepath.Join(stateDir, socketName)
+	if len(path) < 100 {
+		return use(path)
+	}
+	dir, err := os.Open(stateDir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName))
+}
+
+// ListenOnSocket replaces any socket that is there, so the caller must hold the state folder's lock.
+func ListenOnSocket(ctx context.Context, stateDir string) (listener net.Listener, err error) {
+	err = withSocketPath(stateDir, func(path string) error {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if listener, err = (&net.ListenConfig{}).Listen(ctx, "unix", path); err != nil {
+			return err
+		}
+		if unix, ok := listener.(*net.UnixListener); ok {
+			unix.SetUnlinkOnClose(!strings.HasPrefix(path, "/proc/"))
+		}
+		if err := os.Chmod(path, 0o600); err != nil {
+			return errors.Join(err, listener.Close())
+		}
+		return nil
+	})
+	return listener, err
+}
+
+// Ask makes one request of the Holdfast that runs on the state folder.
+func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filter) (answer T, err error) {
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+		err = withSocketPath(stateDir, func(path string) error {
+			conn, err = (&net.Dialer{}).DialContext(ctx, "unix", path)
+			return err
+		})
+		return conn, err
+	}}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	req := &http.Request{Method: method, Header: http.Header{}, URL: &url.URL{Scheme: "http", Host: "holdfast", Path: path, RawQuery: filter.query().Encode()}}
+	resp, err := transport.RoundTrip(req.WithContext(ctx))
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return answer, fmt.Errorf("%w; run this as root", err)
+	case err != nil:
+		return answer, fmt.Errorf("no Holdfast answers in %s (%w); start it, or pass its --state-dir", stateDir, err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return answer, fmt.Errorf("the running Holdfast answered with status %d; use the command of the same version", resp.StatusCode)
+	}
+	err = json.NewDecoder(resp.Body).Decode(&answer)
+	return answer, err
+}

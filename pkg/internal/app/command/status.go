@@ -1,0 +1,67 @@
+package command
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
+)
+
+func newStatus() *cobra.Command {
+	var r reporter
+	return r.addFlags(&cobra.Command{
+		Use:   "status",
+		Short: "Show the link, the API servers, the cache, conflicts and certificates",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := report(cmd, &r, http.MethodGet, admin.StatusPath, printStatus)
+			return err
+		},
+	})
+}
+
+func since(state string, t time.Time, reason string) string {
+	text := fmt.Sprintf("%s for %s, since %s", state, age(t), t.Format(time.RFC3339))
+	if reason != "" {
+		text += ": " + reason
+	}
+	return text
+}
+
+func printStatus(t table, s status.Status) {
+	t.row("Version", s.Version)
+	t.row("Link", since(map[bool]string{true: "online", false: "offline"}[s.Online], s.Since, s.Reason))
+	for _, server := range s.Servers {
+		t.row("API server", server.Address+" "+since(map[bool]string{true: "available", false: "unavailable"}[server.Available], server.Since, server.Reason))
+	}
+	c := s.Cache
+	if c.Available {
+		t.row("Cache", fmt.Sprintf("%s in %s and %s; %s on disk", counted(c.Objects, "object"), counted(c.Views, "view"), counted(c.Records, "record"), size(c.FileBytes)))
+		t.row("Repairs", fmt.Sprintf("stale views %d, failed writes %d, damaged %d, drifted %d", c.StaleViews, c.FailedWrites, c.Damaged, c.Drifted))
+	} else {
+		t.row("Cache", "none; nothing is served offline")
+	}
+	if c.Problem != "" {
+		t.row("Cache problem", c.Problem)
+	}
+	for _, conflict := range s.Conflicts {
+		text := fmt.Sprintf("%s, %s: %s not stored", conflict.Client, conflict.Resource, counted(int(conflict.Count), "list"))
+		if !conflict.Active {
+			text += " (resolved)"
+		}
+		t.row("Conflict", text)
+	}
+	if len(s.Conflicts) == 0 {
+		t.row("Conflicts", "none")
+	}
+	for _, certificate := range s.Certificates {
+		left := "expired"
+		if until := time.Until(certificate.NotAfter); until > 0 {
+			left = counted(int(until.Hours()/24), "day") + " left"
+		}
+		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)", certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
+	}
+}

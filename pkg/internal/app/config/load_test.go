@@ -1,0 +1,130 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
+)
+
+const preamble = "apiVersion: holdfast.io/v1alpha1\nkubeconfig: node.conf\n"
+
+func loadText(t *testing.T, text string, args ...string) (c *Config, path string, err error) {
+	t.Helper()
+	path = filepath.Join(t.TempDir(), "holdfast.yaml")
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	Default().AddFlags(flags)
+	if err := errors.Join(os.WriteFile(path, []byte(text), 0o600), flags.Parse(args)); err != nil {
+		t.Fatal(err)
+	}
+	c, err = Load(path, flags)
+	return c, path, err
+}
+
+func TestFlagsWinOverTheFileAndTheFileOverDefaults(t *testing.T) {
+	c, path, err := loadText(t, preamble+"lbMode: rr\nlogLevel: debug\nneverStore: [secrets]\nmaxCacheSize: 1Gi\nverifyInterval: 1h\nlisten:\n",
+		"--log-level=info", "--never-store=pods,nodes", "--max-cache-size=64Mi", "--client-kubeconfig=a,b")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for what, holds := range map[string]bool{
+		"a flag wins even at its default":        c.LogLevel == "info" && c.MaxCacheSize.Value() == 64<<20,
+		"a list flag replaces the file's list":   slices.Equal(c.NeverStore, []string{"pods", "nodes"}),
+		"a flag's path is taken as it is":        slices.Equal(c.ClientKubeconfigs, []string{"a,b"}),
+		"the file wins over defaults":            c.LBMode == "rr" && c.VerifyInterval.Duration == time.Hour,
+		"an empty value leaves the default":      c.Listen == DefaultListen,
+		"the file's paths start from its folder": c.Kubeconfig == filepath.Join(filepath.Dir(path), "node.conf"),
+	} {
+		if !holds {
+			t.Errorf("want that %s; got %+v", what, c)
+		}
+	}
+}
+
+func TestEveryErrorNamesTheFileTheKeyAndTheCure(t *testing.T) {
+	for _, c := range []struct{ text, key, cure string }{
+		{"lbmode: rr", "lbmode", "correct or remove"},
+		{"unheardOf:", "unheardOf", "correct or remove"},
+		{"clients: [{name: a, policy: refuse}]", "clients[0].policy", "correct or remove"},
+		{"clients: [{name: kubelet/v1}]", "clients", "before the slash"},
+		{"clients: [{name: a}]", "clients", "keep-both"},
+		{"kind: Pod", "kind", Kind},
+		{"lbMode: random", "lbMode", "rr"},
+		{"lbMode: rr\nlbMode: rr", "lbMode", "one YAML mapping"},
+		{"listen: 0.0.0.0:1", "listen", "loopback"},
+		{"adminListen: localhost", "adminListen", "IP:PORT"},
+		{"serverAddrs: [http://a]", "serverAddrs", "https://"},
+		{"listConflict: both", "listConflict", "keep-both"},
+		{"neverStore: [Secret]", "neverStore", "plural"},
+		{"neverStore: secrets", "neverStore", "its type"},
+		{"maxCacheSize: 512", "maxCacheSize", "512Mi"},
+		{"maxCacheSize: 512MB", "maxCacheSize", "its type"},
+		{"verifyInterval: 0s", "verifyInterval", "12h"},
+		{"eraseUnusedAfter: 7d", "eraseUnusedAfter", "its type"},
+		{`stateDir: ""`, "stateDir", "name a folder"},
+		{"podAccessScope: System", "podAccessScope", "system"},
+		{"containerRuntimeEndpoint: tcp://localhost:1", "containerRuntimeEndpoint", "unix://"},
+		{`kubeletRootDir: ""`, "kubeletRootDir", "name a folder"},
+		{"logLevel: loud", "logLevel", "debug"},
+		{"logFormat: xml", "logFormat", "json"},
+		{"---\nlbMode: rr", "document", "merge"},
+	} {
+		_, path, err := loadText(t, preamble+c.text)
+		for _, part := range []string{path, c.key, c.cure} {
+			if err == nil || !strings.Contains(err.Error(), part) || strings.Contains(err.Error(), "\n") {
+				t.Errorf("%q: want one line with %q, got %v", c.text, part, err)
+			}
+		}
+	}
+}
+
+func TestErrorsOutsideTheFilesKeys(t *testing.T) {
+	for _, c := range []struct{ text, flag, want string }{
+		{preamble + "lbMode: rr", "--lb-mode=x", "--lb-mode: "},
+		{"", "--kubeconfig=k", "set it to " + APIVersion},
+		{"apiVersion: " + APIVersion, "--lb-mode=rr", "--kubeconfig is required"},
+	} {
+		if _, _, err := loadText(t, c.text, c.flag); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
+
+func TestAFileIsReadHoweverAnEditorSavedIt(t *testing.T) {
+	text := "# A comment\n---\n" + preamble + "nodeName: edge\n---\n"
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), wide} {
+		if c, _, err := loadText(t, saved); err != nil || c.NodeName != "edge" {
+			t.Errorf("%q: got %+v, error %v", saved, c, err)
+		}
+	}
+}
+
+func TestScopeOfPodAccess(t *testing.T) {
+	for _, c := range []struct {
+		text, flags string
+		want        podaccess.Scope
+	}{
+		{"", "", podaccess.None},
+		{"", "--pod-access", podaccess.All},
+		{"", "--pod-access --pod-access-scope=system", podaccess.System},
+		{"", "--pod-access-scope=system", podaccess.System},
+		{"podAccessScope: system", "", podaccess.System},
+		{"podAccessScope: system", "--pod-access", podaccess.System},
+		{"podAccessScope: system", "--pod-access=false", podaccess.None},
+		{"podAccess: false\npodAccessScope: system", "", podaccess.None},
+		{"podAccess: false", "--pod-access-scope=all", podaccess.All},
+	} {
+		if loaded, _, err := loadText(t, preamble+c.text, strings.Fields(c.flags)...); err != nil || loaded.Scope() != c.want {
+			t.Errorf("%+v: got %+v, error %v", c, loaded, err)
+		}
+	}
+}

@@ -1,0 +1,204 @@
+// Package daemon wires Holdfast's parts together and runs them.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/version"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/csinode"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
+	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
+)
+
+// daemon is one run, from opening the store to closing it.
+type daemon struct {
+	controller.Environment
+	authority *pki.Authority
+	servers   []*url.URL
+	metrics   *metrics.Metrics
+	rewriter  *rewrite.Rewriter
+	overlay   *endpoints.Overlay
+	csiNode   *csinode.Guard
+	manager   *controller.Manager
+	// proxy is set before any listener serves.
+	proxy     *proxy.Proxy
+	lastCheck atomic.Pointer[timedReport]
+	// scope is the pods that the rewrites in force lead to Holdfast.
+	scope        podaccess.Scope
+	ipv6Identity func() (ipv6Identity, error)
+}
+
+var errStoreIsBack = errors.New("the cache can be used again")
+
+// Run serves until ctx ends. It never waits for the network.
+func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
+	controllers, err := controller.Select(registry, c.Controllers)
+	if err != nil {
+		return c.Blame("controllers", "controllers", err)
+	}
+	l, err := readLink(c)
+	if err != nil {
+		return err
+	}
+	lock, err := lockStateDir(c.StateDir, log)
+	if err != nil {
+		return c.Blame("state-dir", "stateDir", err)
+	}
+	defer lock.Close()
+	keyring, err := identity.NewKeyring(l.files, log)
+	if err != nil {
+		return err
+	}
+	authority, err := pki.Open(c.StateDir)
+	if err != nil {
+		return err
+	}
+	for {
+		d := wire(c, l, keyring, authority, log)
+		d.manager = controller.NewManager(d.Environment, controllers)
+		policy.Restore(d.Environment, slices.ContainsFunc(controllers, func(r controller.Registration) bool { return r.Name == policy.Name }))
+		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
+			return err
+		}
+		log.Info("the cache can be used again; starting over with it")
+	}
+}
+
+func storeOptions(c *config.Config, log *slog.Logger) store.Options {
+	return store.Options{
+		Path:      filepath.Join(c.StateDir, "cache.db"),
+		KeyFile:   cmp.Or(c.EncryptionKeyFile, filepath.Join(pki.Dir(c.StateDir), "cache.key")),
+		CreateKey: c.EncryptionKeyFile == "",
+		MaxSize:   c.MaxCacheSize.Value(),
+		Log:       log,
+	}
+}
+
+func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger) *daemon {
+	d := &daemon{authority: authority, servers: l.servers, metrics: metrics.New(), ipv6Identity: newIPv6Identity(c.StateDir)}
+	d.Config, d.Log, d.NodeName = c, log, nodeName(c, keyring)
+	d.Store = store.Open(storeOptions(c, log))
+	if stats := d.Store.Stats(); !stats.Available {
+		log.Error("relaying without a cache, so nothing will be served offline", "reason", stats.Problem)
+	}
+	d.Pool = upstream.NewPool(upstream.Options{
+		Servers: l.servers, RoundRobin: c.LBMode == "rr", NodeName: d.NodeName(),
+		TLS: keyring.TLS, Proxy: l.proxyFor, Own: keyring.Own, UserAgent: version.UserAgent(), Log: log,
+	})
+	d.Client = fetch.Client{Pool: d.Pool, UserAgent: version.UserAgent()}
+	d.Identities = identity.Registry{Keyring: keyring, Tokens: identity.NewTokens(d.Store, d.Client, d.Pool.LastContact)}
+	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), c.Policy, log)
+	d.Replayer = replay.New(d.Store)
+	d.Guard = cluster.NewGuard(cluster.Options{Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log})
+	d.Starts = startup.New(startup.Options{
+		Store: d.Store, BootID: endpoints.BootID(), IsPodAddress: d.isPodAddress,
+		Stores: func(resource string) bool { return d.Cache.Policy().Stores(resource) },
+	})
+	d.csiNode = &csinode.Guard{Cache: d.Cache}
+	// By then the objects of writes that were never answered are being fetched again.
+	d.Guard.OnChecked(d.Replayer.Writes.RemoveUnconfirmed)
+
+	d.wireRewrites()
+
+	d.Cache.SetOnline(true)
+	d.Pool.OnReconnect(d.Guard.Reconnected)
+	d.Pool.Subscribe(func(change upstream.Change) {
+		d.Cache.SetOnline(change.Online)
+		d.overlay.SetOnline(change.Online)
+		d.csiNode.SetOnline(change.Online)
+		d.Identities.ForgetExpired()
+	})
+	d.metrics.Observe(d.observe)
+	return d
+}
+
+// reset erases all that came from the cluster.
+func (d *daemon) reset() {
+	d.Cache.Reset()
+	d.Starts.Reset()
+	d.Replayer.Forget(func(string) bool { return true })
+	d.Identities.Forget(func(identity.Identity, string) bool { return true })
+	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {
+		events.Discard()
+	}
+}
+
+// run stops the parts in the reverse of the order that they depend on each other in.
+func (d *daemon) run(ctx context.Context) error {
+	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
+	var writer sync.WaitGroup
+	writer.Go(func() { d.Store.Run(writing) })
+
+	ctx, stop := context.WithCancelCause(ctx)
+	var background sync.WaitGroup
+	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run, d.overlay.Run} {
+		background.Go(func() { run(ctx) })
+	}
+	background.Go(func() { stop(d.supervise(ctx)) })
+
+	err := d.serve(ctx)
+	stop(err)
+	d.manager.Wait()
+	background.Wait()
+	d.Pool.Close()
+	d.Identities.ForgetExpired()
+	stopWriting()
+	writer.Wait()
+	if cause := context.Cause(ctx); err == nil && (errors.Is(cause, errStoreIsBack) || errors.Is(cause, errController)) {
+		err = cause
+	}
+	return errors.Join(err, d.Store.Close())
+}
+
+var errController = errors.New("cannot set up")
+
+const superviseEvery = 15 * time.Second
+
+// supervise returns why the run must end.
+func (d *daemon) supervise(ctx context.Context) error {
+	ticker := time.NewTicker(superviseEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-d.manager.Fatal():
+			return fmt.Errorf("%w %w", errController, err)
+		case <-ticker.C:
+		}
+		d.Identities.ForgetExpired()
+		d.rewriter.Sweep()
+		if !d.Store.Stats().Available {
+			retry := store.Open(storeOptions(d.Config, d.Log))
+			if usable := retry.Stats().Available; retry.Close() == nil && usable {
+				return errStoreIsBack
+			}
+		}
+	}
+}

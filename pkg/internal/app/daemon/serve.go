@@ -1,0 +1,179 @@
+package daemon
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/noop"
+	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
+	"github.com/holdfast-edge/holdfast/pkg/internal/proxy/tlsbatch"
+)
+
+// drainFor is how long requests in flight get to finish. Watches end at once.
+const drainFor = 5 * time.Second
+
+// endpoint is a listener and its server.
+type endpoint struct {
+	listener net.Listener
+	server   *http.Server
+}
+
+func (d *daemon) newServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       5 * time.Minute,
+		ErrorLog:          slog.NewLogLogger(d.Log.Handler(), slog.LevelDebug),
+		// kubelet has a watch for each Secret and ConfigMap.
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1000},
+	}
+}
+
+func listen(ctx context.Context, address string) (net.Listener, error) {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; free that address, or name another", err)
+	}
+	return listener, nil
+}
+
+func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
+	host, _, _ := net.SplitHostPort(d.Config.Listen)
+	certificate, err := d.authority.Serving(net.ParseIP(host), d.podAddress().Addr().AsSlice())
+	if err != nil {
+		return nil, err
+	}
+	noOps := noop.Judge{Cache: d.Cache, Writes: d.Replayer.Writes, NodeName: d.NodeName}
+	options := proxy.Options{
+		Observers: []proxy.Observer{noOps, d.csiNode, d.Starts}, NoOps: noOps, GetGuard: d.csiNode,
+		Pool: d.Pool, Identities: d.Identities, Cache: d.Cache, Replayer: d.Replayer, Guard: d.Guard,
+		Client: d.Client, Rewriter: d.rewriter, Overlay: d.overlay, NodeName: d.NodeName,
+		Metrics: d.metrics, Log: d.Log, Stopping: ctx, ResumeLists: d.Config.ResumeLists,
+	}
+	options.Prefetcher, _ = d.manager.Running(repair.Name).(proxy.Prefetcher)
+	options.Outbox, _ = d.manager.Running(outbox.Name).(proxy.Outbox)
+	d.proxy = proxy.New(options)
+	server := d.newServer(d.proxy)
+	server.TLSConfig = &tls.Config{
+		MinVersion:   tls.VersionTLS12,
+		Certificates: []tls.Certificate{certificate},
+		// The handshake proves possession of the key. Whether the certificate counts is decided for each request.
+		ClientAuth:             tls.RequestClientCert,
+		SessionTicketsDisabled: true,
+	}
+	return server, nil
+}
+
+func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error) {
+	c := d.Config
+	proxyServer, err := d.newProxyServer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := listen(ctx, c.Listen)
+	if err != nil {
+		return nil, c.Blame("listen", "listen", err)
+	}
+	endpoints = append(endpoints, endpoint{listener, proxyServer})
+	if c.PodAccess {
+		forPods, err := d.listenForPods(ctx, proxyServer)
+		if err != nil {
+			return endpoints, c.Blame("pod-access", "podAccess", err)
+		}
+		endpoints = append(endpoints, forPods...)
+	}
+	if listener, err = admin.ListenOnSocket(ctx, c.StateDir); err == nil {
+		endpoints = append(endpoints, endpoint{listener, d.newServer(admin.NewSocketHandler(d.control()))})
+	} else {
+		d.Log.Warn("holdfast status, check and cache will not work", "error", err)
+	}
+	if listener, err = listen(ctx, c.AdminListen); err != nil {
+		return endpoints, c.Blame("admin-listen", "adminListen", err)
+	}
+	ready := func() error {
+		if ctx.Err() != nil {
+			return errors.New("shutting down")
+		}
+		return nil
+	}
+	handler := admin.NewHandler(admin.Options{Status: d.status, Metrics: d.metrics.Handler(), Manager: d.manager, Ready: ready})
+	return append(endpoints, endpoint{listener, d.newServer(handler)}), nil
+}
+
+func (d *daemon) serve(ctx context.Context) error {
+	if err := d.manager.Start(ctx, controller.BeforeServing); err != nil {
+		return err
+	}
+	endpoints, err := d.endpoints(ctx)
+	if err != nil {
+		for _, e := range endpoints {
+			_ = e.listener.Close()
+		}
+		return err
+	}
+	failed := make(chan error, len(endpoints))
+	for _, e := range endpoints {
+		secure := e.server.TLSConfig != nil
+		go func() {
+			if secure {
+				failed <- e.server.ServeTLS(tlsbatch.Listener{Listener: e.listener}, "", "")
+			} else {
+				failed <- e.server.Serve(e.listener)
+			}
+		}()
+	}
+	d.Log.Info("serving", "listen", endpoints[0].listener.Addr().String(), "admin", d.Config.AdminListen)
+	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady)
+	if err = d.manager.Start(ctx, controller.AfterServing); err == nil {
+		err = d.awaitEnd(ctx, failed)
+	}
+	d.Log.Info("stopping")
+	shutDown(ctx, endpoints)
+	return err
+}
+
+// awaitEnd feeds systemd's watchdog for as long as the status, which takes every major lock, can be read.
+func (d *daemon) awaitEnd(ctx context.Context, failed <-chan error) error {
+	var feed <-chan time.Time
+	if interval, _ := systemd.SdWatchdogEnabled(false); interval > 0 {
+		feed = time.Tick(interval / 3)
+	}
+	for {
+		select {
+		case <-feed:
+			d.status()
+			_, _ = systemd.SdNotify(false, systemd.SdNotifyWatchdog)
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func shutDown(ctx context.Context, endpoints []endpoint) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainFor)
+	defer cancel()
+	var group sync.WaitGroup
+	for _, e := range endpoints {
+		group.Go(func() {
+			if e.server.Shutdown(ctx) != nil {
+				_ = e.server.Close()
+			}
+		})
+	}
+	group.Wait()
+}

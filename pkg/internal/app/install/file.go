@@ -1,0 +1,95 @@
+package install
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
+)
+
+// file is a text file, or a symbolic link if Link is set.
+type file struct {
+	Path    string      `json:"path"`
+	Content string      `json:"content,omitempty"`
+	Mode    fs.FileMode `json:"mode,omitempty"`
+	Link    string      `json:"link,omitempty"`
+}
+
+func (f file) isInPlace() bool {
+	if f.Link != "" {
+		target, _ := os.Readlink(f.Path)
+		return target == f.Link
+	}
+	content, err := os.ReadFile(f.Path)
+	return err == nil && string(content) == f.Content
+}
+
+func (f file) write() error {
+	if f.Link == "" {
+		return writeFile(f.Path, []byte(f.Content), f.Mode)
+	}
+	dir := filepath.Dir(f.Path)
+	aside := filepath.Join(dir, "."+filepath.Base(f.Path)+".new")
+	if err := errors.Join(makeDir(dir), os.RemoveAll(aside)); err != nil {
+		return err
+	}
+	if err := os.Symlink(f.Link, aside); err != nil {
+		return err
+	}
+	return atomicfile.Rename(aside, f.Path)
+}
+
+func (f file) remove() error {
+	if err := os.Remove(f.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	dir := filepath.Dir(f.Path)
+	// A drop-in's folder goes with its last file. Rmdir refuses any other.
+	if filepath.Ext(dir) == ".d" && syscall.Rmdir(dir) == nil {
+		dir = filepath.Dir(dir)
+	}
+	return atomicfile.SyncDir(dir)
+}
+
+func writeFile(path string, content []byte, mode fs.FileMode) error {
+	if err := makeDir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, content, mode)
+}
+
+// makeDir is os.MkdirAll that survives a power cut.
+func makeDir(path string) error {
+	if exists(path) {
+		return nil
+	}
+	if err := makeDir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o755); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Dir(path))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func digestOfFile(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, f)
+	return fmt.Sprintf("%.8x", sum.Sum(nil)), err
+}

@@ -1,0 +1,91 @@
+package scheme
+
+import (
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	admissionregistrationv1alpha1 "k8s.io/api/admissionregistration/v1alpha1"
+	admissionregistrationv1beta1 "k8s.io/api/admissionregistration/v1beta1"
+	apiserverinternalv1alpha1 "k8s.io/api/apiserverinternal/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authenticationv1alpha1 "k8s.io/api/authentication/v1alpha1"
+	authenticationv1beta1 "k8s.io/api/authentication/v1beta1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	certificatesv1alpha1 "k8s.io/api/certificates/v1alpha1"
+	certificatesv1beta1 "k8s.io/api/certificates/v1beta1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	coordinationv1alpha2 "k8s.io/api/coordination/v1alpha2"
+	coordinationv1beta1 "k8s.io/api/coordination/v1beta1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
+	flowcontrolv1beta3 "k8s.io/api/flowcontrol/v1beta3"
+	lifecyclev1alpha1 "k8s.io/api/lifecycle/v1alpha1"
+	networkingv1 "k8s.io/api/networking/v1"
+	networkingv1beta1 "k8s.io/api/networking/v1beta1"
+	nodev1 "k8s.io/api/node/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	resourcev1alpha3 "k8s.io/api/resource/v1alpha3"
+	resourcev1beta1 "k8s.io/api/resource/v1beta1"
+	resourcev1beta2 "k8s.io/api/resource/v1beta2"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	schedulingv1alpha3 "k8s.io/api/scheduling/v1alpha3"
+	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
+	storagev1 "k8s.io/api/storage/v1"
+	storagev1alpha1 "k8s.io/api/storage/v1alpha1"
+	storagev1beta1 "k8s.io/api/storage/v1beta1"
+	storagemigrationv1 "k8s.io/api/storagemigration/v1"
+	storagemigrationv1beta1 "k8s.io/api/storagemigration/v1beta1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// groupVersions holds what API servers from 1.30 on can serve.
+var groupVersions = map[string]func(*runtime.Scheme) error{
+	"admissionregistration.k8s.io/v1":       admissionregistrationv1.AddToScheme,
+	"admissionregistration.k8s.io/v1alpha1": admissionregistrationv1alpha1.AddToScheme,
+	"admissionregistration.k8s.io/v1beta1":  admissionregistrationv1beta1.AddToScheme,
+	"internal.apiserver.k8s.io/v1alpha1":    apiserverinternalv1alpha1.AddToScheme,
+	"apps/v1":                               appsv1.AddToScheme,
+	"authentication.k8s.io/v1":              authenticationv1.AddToScheme,
+	"authentication.k8s.io/v1alpha1":        authenticationv1alpha1.AddToScheme,
+	"authentication.k8s.io/v1beta1":         authenticationv1beta1.AddToScheme,
+	"authorization.k8s.io/v1":               authorizationv1.AddToScheme,
+	"autoscaling/v1":                        autoscalingv1.AddToScheme,
+	"autoscaling/v2":                        autoscalingv2.AddToScheme,
+	"batch/v1":                              batchv1.AddToScheme,
+	"certificates.k8s.io/v1":                certificatesv1.AddToScheme,
+	"certificates.k8s.io/v1alpha1":          certificatesv1alpha1.AddToScheme,
+	"certificates.k8s.io/v1beta1":           certificatesv1beta1.AddToScheme,
+	"coordination.k8s.io/v1":                coordinationv1.AddToScheme,
+	"coordination.k8s.io/v1alpha2":          coordinationv1alpha2.AddToScheme,
+	"coordination.k8s.io/v1beta1":           coordinationv1beta1.AddToScheme,
+	"v1":                                    corev1.AddToScheme,
+	"discovery.k8s.io/v1":                   discoveryv1.AddToScheme,
+	"events.k8s.io/v1":                      eventsv1.AddToScheme,
+	"flowcontrol.apiserver.k8s.io/v1":       flowcontrolv1.AddToScheme,
+	"flowcontrol.apiserver.k8s.io/v1beta3":  flowcontrolv1beta3.AddToScheme,
+	"lifecycle.k8s.io/v1alpha1":             lifecyclev1alpha1.AddToScheme,
+	"networking.k8s.io/v1":                  networkingv1.AddToScheme,
+	"networking.k8s.io/v1beta1":             networkingv1beta1.AddToScheme,
+	"node.k8s.io/v1":                        nodev1.AddToScheme,
+	"policy/v1":                             policyv1.AddToScheme,
+	"rbac.authorization.k8s.io/v1":          rbacv1.AddToScheme,
+	"resource.k8s.io/v1":                    resourcev1.AddToScheme,
+	"resource.k8s.io/v1alpha3":              resourcev1alpha3.AddToScheme,
+	"resource.k8s.io/v1beta1":               resourcev1beta1.AddToScheme,
+	"resource.k8s.io/v1beta2":               resourcev1beta2.AddToScheme,
+	"scheduling.k8s.io/v1":                  schedulingv1.AddToScheme,
+	"scheduling.k8s.io/v1alpha3":            schedulingv1alpha3.AddToScheme,
+	"scheduling.k8s.io/v1beta1":             schedulingv1beta1.AddToScheme,
+	"storage.k8s.io/v1":                     storagev1.AddToScheme,
+	"storage.k8s.io/v1alpha1":               storagev1alpha1.AddToScheme,
+	"storage.k8s.io/v1beta1":                storagev1beta1.AddToScheme,
+	"storagemigration.k8s.io/v1":            storagemigrationv1.AddToScheme,
+	"storagemigration.k8s.io/v1beta1":       storagemigrationv1beta1.AddToScheme,
+}

@@ -1,0 +1,91 @@
+// Package selector reasons about queries: whether one covers another, and whether
+// an object belongs to one. What it cannot prove, it denies.
+package selector
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+)
+
+// Covers reports whether every object that inner selects is selected by outer too.
+func Covers(outer, inner request.Query) bool {
+	if outer.Resource != inner.Resource {
+		return false
+	}
+	given := fieldTerms(inner)
+	for _, term := range fieldTerms(outer) {
+		if !fieldImplied(term, given) {
+			return false
+		}
+	}
+	if outer.Labels == "" || outer.Labels == inner.Labels {
+		return true
+	}
+	givenLabels := labelTerms(inner)
+	for _, term := range labelTerms(outer) {
+		if !labelImplied(term, givenLabels) {
+			return false
+		}
+	}
+	return true
+}
+
+// fieldTerms counts the path's namespace as a term. Canonical selectors always parse.
+func fieldTerms(q request.Query) fields.Requirements {
+	var terms fields.Requirements
+	if selector, err := fields.ParseSelector(q.FieldSelector()); err == nil {
+		terms = selector.Requirements()
+	}
+	if q.Namespace != "" {
+		terms = append(terms, fields.Requirement{Field: request.NamespaceField, Operator: selection.Equals, Value: q.Namespace})
+	}
+	return terms
+}
+
+func labelTerms(q request.Query) []labels.Requirement {
+	terms, _ := labels.ParseToRequirements(q.Labels)
+	return terms
+}
+
+func fieldImplied(term fields.Requirement, given fields.Requirements) bool {
+	return slices.ContainsFunc(given, func(g fields.Requirement) bool {
+		excludes := g.Field == term.Field && term.Operator == selection.NotEquals && g.Operator == selection.Equals && g.Value != term.Value
+		return g == term || excludes
+	})
+}
+
+// labelImplied tries every state of the label that the terms can tell apart:
+// absent, each value that they mention, and some other value.
+func labelImplied(term labels.Requirement, given []labels.Requirement) bool {
+	if slices.ContainsFunc(given, term.Equal) {
+		return true
+	}
+	if isNumeric(term) {
+		return false
+	}
+	values := append(term.ValuesUnsorted(), "no valid label has this value")
+	var constraints []labels.Requirement
+	for _, g := range given {
+		if g.Key() == term.Key() && !isNumeric(g) {
+			constraints = append(constraints, g)
+			values = append(values, g.ValuesUnsorted()...)
+		}
+	}
+	states := []labels.Set{{}}
+	for _, value := range values {
+		states = append(states, labels.Set{term.Key(): value})
+	}
+	selector := labels.NewSelector().Add(constraints...)
+	return !slices.ContainsFunc(states, func(state labels.Set) bool {
+		return selector.Matches(state) && !term.Matches(state)
+	})
+}
+
+func isNumeric(r labels.Requirement) bool {
+	return r.Operator() == selection.GreaterThan || r.Operator() == selection.LessThan
+}

@@ -1,0 +1,138 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/cri"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
+)
+
+// runtimeWithin bounds all of one run's calls to the container runtime.
+const runtimeWithin = 20 * time.Second
+
+// Rehearser answers a request as it would be answered offline, with no side effects.
+type Rehearser interface {
+	Rehearse(ctx context.Context, who identity.Identity, pod types.UID, saved request.Saved) request.Rehearsal
+}
+
+// Checker asks what the node's programs would ask after a reboot.
+type Checker struct {
+	Cache      *cache.Cache
+	Tokens     replay.Tokens
+	Identities identity.Registry
+	Starts     *startup.Recorder
+	Rehearser  Rehearser
+	NodeName   func() string
+	// Scope is the pods that are led to Holdfast, at PodAddress.
+	Scope      podaccess.Scope
+	PodAddress netip.AddrPort
+	// Kubeconfig is the node's own.
+	Kubeconfig string
+	// RuntimeEndpoint is empty for the usual one.
+	RuntimeEndpoint, KubeletRootDir string
+	Ignore                          []Code
+}
+
+// run is one check.
+type run struct {
+	Checker
+	Report
+	entries []cache.Entry
+	starts  startup.Starts
+	// runtime is nil if no container runs, or once it has failed to answer.
+	runtime *cri.Client
+	// images holds the ID of each image that has been looked for.
+	images map[string]string
+}
+
+func (c Checker) newRun(entries []cache.Entry) *run {
+	return &run{
+		Checker: c, Report: Report{Node: c.NodeName(), Problems: []Problem{}},
+		entries: entries, starts: c.Starts.Starts(), images: map[string]string{},
+	}
+}
+
+// Run takes the present status and entries, and needs no network.
+func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry) Report {
+	r := c.newRun(entries)
+	if !s.Online {
+		r.Outage = &Outage{Cause: s.Cause, Reason: s.Reason}
+	}
+	if s.Cache.Problem != "" {
+		r.add(Error, CacheUnusable, "cache", s.Cache.Problem, "mend the disk, the key or the kubeconfig; Holdfast recovers by itself")
+	}
+	node, stored := r.checkKubelet()
+	if stored {
+		r.checkPods(ctx, node)
+	}
+	if kubeProxy := r.checkKubeProxy(); stored {
+		r.checkServices(node, kubeProxy)
+	}
+	r.checkHostPrograms(ctx)
+	for _, conflict := range s.Conflicts {
+		if conflict.Active {
+			r.add(Warning, ListConflict, "client "+conflict.Client, "a list of "+conflict.Resource+" conflicts with its claim and is not stored", conflictCure)
+		}
+	}
+	for _, certificate := range s.Certificates {
+		r.checkCertificate(certificate)
+	}
+	r.Ready = r.Count(Error) == 0
+	return r.Report
+}
+
+// node returns kubelet's list of pods. If there is none, the result holds only the node's identity.
+func (r *run) node() (workload.Node, bool) {
+	nodes := slices.DeleteFunc(workload.Nodes(r.Cache), func(n workload.Node) bool { return n.Name != r.Node || n.Unreadable || n.View.Withheld })
+	if len(nodes) == 0 {
+		who, _ := r.Identities.Node()
+		return workload.Node{View: cache.Entry{Client: cache.Client{Identity: who.ID}.Unaided()}}, false
+	}
+	node := nodes[max(0, slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.Product == "kubelet" }))]
+	node.Pods = slices.DeleteFunc(node.Pods, func(pod *corev1.Pod) bool {
+		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil
+	})
+	return node, true
+}
+
+// withRuntime has r.runtime set while use runs, if the node has one.
+func (r *run) withRuntime(ctx context.Context, node workload.Node, use func(context.Context)) {
+	ctx, cancel := context.WithTimeout(ctx, runtimeWithin)
+	defer cancel()
+	if r.RuntimeEndpoint = cmp.Or(r.RuntimeEndpoint, cri.Endpoint(node.Pods)); r.RuntimeEndpoint != "" {
+		r.runtime = cri.New(r.RuntimeEndpoint)
+		defer r.runtime.Close()
+	}
+	use(ctx)
+}
+
+func (r *run) add(severity Severity, code Code, subject, message, cure string) {
+	if problem := (Problem{severity, code, subject, message, cure}); !slices.Contains(r.Ignore, code) && !slices.Contains(r.Problems, problem) {
+		r.Problems = append(r.Problems, problem)
+	}
+}
+
+func (r *run) addForPod(severity Severity, code Code, pod *corev1.Pod, message, cure string) {
+	if !ignores(pod, code) {
+		r.add(severity, code, "pod "+pod.Namespace+"/"+pod.Name, message, cure)
+	}
+}
+
+func ignores(pod *corev1.Pod, code Code) bool {
+	return slices.Contains(strings.Fields(strings.ReplaceAll(pod.Annotations[IgnoreAnnotation], ",", " ")), string(code))
+}

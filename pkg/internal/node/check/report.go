@@ -1,0 +1,85 @@
+// Package check answers one question: could this node reboot offline right now?
+package check
+
+import (
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
+)
+
+// Severity says how bad a problem is.
+type Severity string
+
+// The severities.
+const (
+	// Error means that something would not come back after an offline reboot.
+	Error Severity = "error"
+	// Warning means that it would come back, but is at risk in a long outage or at its end.
+	Warning Severity = "warning"
+)
+
+// Code names a kind of problem.
+type Code string
+
+// The codes.
+const (
+	CacheUnusable Code = "cache"
+	Kubelet       Code = "kubelet"
+	KubeProxy     Code = "kube-proxy"
+	ListConflict  Code = "list-conflict"
+	Certificate   Code = "certificate"
+	PodObject     Code = "pod-object"
+	PodToken      Code = "pod-token"
+	ImagePull     Code = "image-pull"
+	Toleration    Code = "toleration"
+	RestartPolicy Code = "restart-policy"
+	Volume        Code = "volume"
+	Runtime       Code = "runtime"
+	AddonDirect   Code = "addon-direct"
+	StartRequest  Code = "start-request"
+	StartWrite    Code = "start-write"
+	Lease         Code = "lease"
+	RemoteService Code = "remote-service"
+)
+
+// Codes lists them all.
+var Codes = []Code{
+	CacheUnusable, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull, Toleration,
+	RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
+}
+
+// IgnoreAnnotation lists, with commas, the codes that are left out for one pod.
+const IgnoreAnnotation = "holdfast.io/check-ignore"
+
+// Problem is one finding. Its JSON keys are a released surface.
+type Problem struct {
+	Severity Severity `json:"severity"`
+	Code     Code     `json:"code"`
+	Subject  string   `json:"subject"`
+	Message  string   `json:"message"`
+	Cure     string   `json:"cure"`
+}
+
+// Report is the answer.
+type Report struct {
+	// Ready is true if no problem is an error.
+	Ready bool   `json:"ready"`
+	Node  string `json:"node"`
+	Pods  int    `json:"pods"`
+	// CertificateDays is the whole days left on the node's certificate, if it has one.
+	CertificateDays *int      `json:"certificateDays,omitempty"`
+	Problems        []Problem `json:"problems"`
+	// Outage is set while the link is down.
+	Outage *Outage `json:"outage,omitempty"`
+}
+
+// Outage says why the link is down.
+type Outage struct {
+	Cause  status.Cause `json:"cause"`
+	Reason string       `json:"reason"`
+}
+
+// Count returns how many problems have the severity.
+func (r Report) Count(severity Severity) int {
+	return len(slices.DeleteFunc(slices.Clone(r.Problems), func(p Problem) bool { return p.Severity != severity }))
+}

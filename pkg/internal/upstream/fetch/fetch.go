@@ -1,0 +1,183 @@
+// Package fetch makes Holdfast's own requests to the API server.
+package fetch
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
+)
+
+// callTimeout bounds each call. The API server itself gives up after a minute.
+const callTimeout = 90 * time.Second
+
+// Client makes requests with the credential that each one is given.
+type Client struct {
+	Pool      *upstream.Pool
+	UserAgent string
+}
+
+// Request is one call.
+type Request struct {
+	Credential upstream.Credential
+	// Method defaults to GET.
+	Method string
+	Path   string
+	Query  url.Values
+	Accept string
+	// ETag makes the request conditional.
+	ETag        string
+	ContentType string
+	Body        []byte
+	// WatchFor is set for a watch.
+	WatchFor time.Duration
+}
+
+// StatusError is an answer other than success. Body may hold a Status.
+type StatusError struct {
+	Code int
+	Body wire.Object
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("the API server answered with status %d", e.Code)
+}
+
+// Code returns the status of a StatusError, and zero for any other error.
+func Code(err error) int {
+	if failure := (*StatusError)(nil); errors.As(err, &failure) {
+		return failure.Code
+	}
+	return 0
+}
+
+// Stream sends the request, and passes a successful answer, decompressed, to read.
+func (c Client) Stream(ctx context.Context, r Request, read func(header http.Header, body io.Reader) error) error {
+	kind, timeout := upstream.Read, callTimeout
+	if r.WatchFor > 0 {
+		kind, timeout = upstream.Watch, timeout+r.WatchFor
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: r.Path, RawQuery: r.Query.Encode()}, Header: http.Header{}}
+	if r.Method != "" {
+		req.Method, kind = r.Method, upstream.Write
+		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(r.Body)), int64(len(r.Body))
+	}
+	for name, value := range map[string]string{
+		"User-Agent": c.UserAgent, "Accept": r.Accept, "Accept-Encoding": "gzip", "If-None-Match": r.ETag, "Content-Type": r.ContentType,
+	} {
+		if value != "" {
+			req.Header.Set(name, value)
+		}
+	}
+	resp, err := c.Pool.Do(req.WithContext(ctx), r.Credential, kind)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := Decompressed(resp.Header, linkReader{resp.Body})
+	if err != nil {
+		return err
+	}
+	if resp.StatusCode < http.StatusMultipleChoices {
+		return read(resp.Header, body)
+	}
+	if upstream.IsStray404(resp) {
+		return &StatusError{Code: http.StatusBadGateway}
+	}
+	failure := &StatusError{Code: resp.StatusCode}
+	failure.Body, _ = readObject(resp.Header, body)
+	return failure
+}
+
+// linkReader tells a link that fails within a body from a body that is malformed.
+type linkReader struct{ io.Reader }
+
+func (r linkReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = &upstream.OfflineError{Reason: err.Error(), Sent: true}
+	}
+	return n, err
+}
+
+// Decompressed undoes a response's Content-Encoding.
+func Decompressed(header http.Header, body io.Reader) (io.Reader, error) {
+	switch header.Get("Content-Encoding") {
+	case "", "identity":
+		return body, nil
+	case "gzip":
+		return gzip.NewReader(body)
+	}
+	return nil, wire.ErrMalformed
+}
+
+// ReadAll reads a body that is no larger than one object may be.
+func ReadAll(body io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(body, wire.MaxObjectSize+1))
+	if len(data) > wire.MaxObjectSize {
+		return nil, wire.ErrTooLarge
+	}
+	return data, err
+}
+
+func readObject(header http.Header, body io.Reader) (wire.Object, error) {
+	encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
+	if !ok {
+		return wire.Object{}, wire.ErrMalformed
+	}
+	data, err := ReadAll(body)
+	if err != nil {
+		return wire.Object{}, err
+	}
+	return wire.ParseObject(encoding, data)
+}
+
+// Object sends a request whose answer is one object.
+func (c Client) Object(ctx context.Context, r Request) (object wire.Object, err error) {
+	err = c.Stream(ctx, r, func(header http.Header, body io.Reader) error {
+		object, err = readObject(header, body)
+		return err
+	})
+	return object, err
+}
+
+// JSON sends a request and decodes its answer.
+func JSON[T any](ctx context.Context, c Client, r Request) (answer T, err error) {
+	if r.Accept == "" {
+		r.Accept = wire.MediaJSON
+	}
+	object, err := c.Object(ctx, r)
+	if err == nil && json.Unmarshal(object.Item.Raw, &answer) != nil {
+		err = wire.ErrMalformed
+	}
+	return answer, err
+}
+
+// WhoIs implements identity.Reviewer.
+func (c Client) WhoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
+	review, err := JSON[authenticationv1.SelfSubjectReview](ctx, c, Request{
+		Credential:  upstream.Credential{Token: token},
+		Method:      http.MethodPost,
+		Path:        "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+		ContentType: wire.MediaJSON,
+		Body:        []byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`),
+	})
+	if code := Code(err); code == http.StatusForbidden || code == http.StatusNotFound {
+		err = identity.ErrNoReview
+	}
+	return review.Status.UserInfo, err
+}

@@ -1,0 +1,176 @@
+// Package kubeconfig reads the one context of a kubeconfig that Holdfast uses.
+package kubeconfig
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/textfile"
+)
+
+// File is a kubeconfig, reduced to one context and with absolute paths.
+type File struct {
+	Path string
+	// Context is the name of the context, and Asked the name that Load was given.
+	Context, Asked string
+	Namespace      string
+	Cluster        *api.Cluster
+	User           *api.AuthInfo
+
+	clusterName, userName string
+}
+
+// Load reads the named context, or the current one if the name is empty.
+func Load(path, contextName string) (*File, error) {
+	f := &File{Path: path, Asked: contextName}
+	data, err := textfile.Read(path)
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w; give the path of a readable kubeconfig", err)
+	}
+	config, err := clientcmd.Load(data)
+	if err != nil {
+		return nil, f.errorf("it cannot be parsed (%s); it must be a kubeconfig in YAML or JSON", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	names := slices.Sorted(maps.Keys(config.Contexts))
+	if f.Context = cmp.Or(contextName, config.CurrentContext); f.Context == "" && len(names) == 1 {
+		f.Context = names[0]
+	}
+	context := config.Contexts[f.Context]
+	switch {
+	case len(names) == 0:
+		return nil, f.errorf("contexts: there are none; add one that names a cluster and a user")
+	case context == nil:
+		return nil, f.errorf("current-context: %q is not one of %q; set current-context or pass --context", f.Context, names)
+	}
+	f.Namespace, f.clusterName, f.userName = context.Namespace, context.Cluster, context.AuthInfo
+	if f.Cluster = config.Clusters[f.clusterName]; f.Cluster == nil {
+		return nil, f.errorf("contexts[%q].cluster: there is no cluster %q; add it under clusters", f.Context, f.clusterName)
+	}
+	if f.User = config.AuthInfos[f.userName]; f.User == nil && f.userName != "" {
+		return nil, f.errorf("contexts[%q].user: there is no user %q; add it under users", f.Context, f.userName)
+	}
+	f.User = cmp.Or(f.User, api.NewAuthInfo())
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	references := append(clientcmd.GetClusterFileReferences(f.Cluster), clientcmd.GetAuthInfoFileReferences(f.User)...)
+	return f, clientcmd.ResolvePaths(references, dir)
+}
+
+func (f *File) errorf(format string, args ...any) error {
+	return fmt.Errorf("kubeconfig %s: %w", f.Path, fmt.Errorf(format, args...))
+}
+
+// ParseServer reads the URL of an API server.
+func ParseServer(address string) (*url.URL, error) {
+	if !strings.Contains(address, "://") {
+		address = "https://" + address
+	}
+	server, err := url.Parse(address)
+	if err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil || server.RawQuery != "" {
+		return nil, errors.New("it is not the URL of an API server; write it as https://HOST:PORT")
+	}
+	server.Path, server.RawPath = strings.TrimRight(server.Path, "/"), strings.TrimRight(server.RawPath, "/")
+	return server, nil
+}
+
+// Server returns the API server's URL.
+func (f *File) Server() (*url.URL, error) {
+	server, err := ParseServer(f.Cluster.Server)
+	if err != nil {
+		return nil, f.errorf("clusters[%q].server: %w", f.clusterName, err)
+	}
+	return server, nil
+}
+
+// Proxy returns the proxy-url, or nil.
+func (f *File) Proxy() (*url.URL, error) {
+	if f.Cluster.ProxyURL == "" {
+		return nil, nil //nolint:nilnil // No proxy is no error.
+	}
+	via, err := url.Parse(f.Cluster.ProxyURL)
+	if err != nil || !slices.Contains([]string{"http", "https", "socks5"}, via.Scheme) || via.Hostname() == "" {
+		return nil, f.errorf("clusters[%q].proxy-url: it is not a proxy's URL; write it as http://, https:// or socks5://HOST:PORT", f.clusterName)
+	}
+	return via, nil
+}
+
+func inlineOrFile(data []byte, path string) ([]byte, error) {
+	if len(data) > 0 || path == "" {
+		return data, nil
+	}
+	return textfile.Read(path)
+}
+
+// Authority returns the cluster's CA bundle, or nil if the system's roots are meant.
+func (f *File) Authority() ([]byte, error) {
+	bundle, err := inlineOrFile(f.Cluster.CertificateAuthorityData, f.Cluster.CertificateAuthority)
+	if err == nil && bundle != nil && !x509.NewCertPool().AppendCertsFromPEM(bundle) {
+		err = errors.New("it holds no PEM certificate")
+	}
+	if err != nil {
+		return nil, f.errorf("clusters[%q].certificate-authority: %w; give the cluster's CA certificate", f.clusterName, err)
+	}
+	return bundle, nil
+}
+
+// KeyPair returns the client certificate, or nil if the user has none. The
+// error wraps fs.ErrNotExist if its files have yet to be written.
+func (f *File) KeyPair() (*tls.Certificate, error) {
+	certificate, err := inlineOrFile(f.User.ClientCertificateData, f.User.ClientCertificate)
+	if err != nil {
+		return nil, f.errorf("users[%q].client-certificate: %w; make it readable", f.userName, err)
+	}
+	key, err := inlineOrFile(f.User.ClientKeyData, f.User.ClientKey)
+	if err != nil {
+		return nil, f.errorf("users[%q].client-key: %w; make it readable", f.userName, err)
+	}
+	if certificate == nil && key == nil {
+		return nil, nil //nolint:nilnil // A user with a token has no pair.
+	}
+	if key == nil {
+		key = certificate
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
+		return nil, f.errorf("users[%q].client-certificate and client-key: %w; give a PEM certificate and its key", f.userName, err)
+	}
+	return &pair, nil
+}
+
+// Token returns the user's bearer token, if it has one that can be read.
+func (f *File) Token() string {
+	if data, err := os.ReadFile(f.User.TokenFile); err == nil {
+		return strings.TrimSpace(string(data))
+	}
+	return f.User.Token
+}
+
+// Through returns the kubeconfig pointed at another server, with the same user.
+// The CA is named by its file if caFile is set, and is written inline otherwise.
+func (f *File) Through(server, caFile string, ca []byte) ([]byte, error) {
+	config := api.NewConfig()
+	cluster := &api.Cluster{Server: server, CertificateAuthority: caFile}
+	if caFile == "" {
+		cluster.CertificateAuthorityData = ca
+	}
+	userName := cmp.Or(f.userName, "anonymous")
+	config.Clusters["holdfast"] = cluster
+	config.AuthInfos[userName] = f.User
+	config.Contexts[f.Context] = &api.Context{Cluster: "holdfast", AuthInfo: userName, Namespace: f.Namespace}
+	config.CurrentContext = f.Context
+	return clientcmd.Write(*config)
+}
