@@ -50,10 +50,10 @@ func (c *Cache) allow(key Key) {
 }
 
 func (c *Cache) setWithheld(v *view, reason string) {
-	if v.use.Withheld == reason {
+	if v.use.Denied == reason {
 		return
 	}
-	v.use.Withheld = reason
+	v.use.Denied = reason
 	c.saveUse(v, true)
 	if v.stale && reason == "" {
 		c.onStale(v.key)

@@ -18,17 +18,17 @@ import (
 
 // Client is a proven identity and the program that it says it is.
 type Client struct {
-	Identity string
-	Product  string
-	// Essential identities are the node's own, which no pod can crowd out.
-	Essential bool
+	Identity  string
+	UserAgent string
+	// IsNodeIdentity identities are the node's own, which no pod can crowd out.
+	IsNodeIdentity bool
 
-	unaided bool
+	background bool
 }
 
-// Unaided returns the client for reads that Holdfast makes on its behalf, which do not count as use.
-func (c Client) Unaided() Client {
-	c.unaided = true
+// InBackground returns the client for reads that Holdfast makes on its behalf, which do not count as use.
+func (c Client) InBackground() Client {
+	c.background = true
 	return c
 }
 
@@ -59,7 +59,7 @@ type Cache struct {
 	views map[Key]*view
 	// lists indexes the views that can hold more than one name.
 	lists     map[family][]*view
-	shapes    map[request.Resource]Shape
+	shapes    map[request.Resource]RESTMapping
 	highWater map[request.Resource]wire.RV
 	usage     usage
 	collector listReqCollector
@@ -84,7 +84,7 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 		shapeTable: store.NewTable[shapeRow](s, "shapes"),
 		views:      map[Key]*view{},
 		lists:      map[family][]*view{},
-		shapes:     map[request.Resource]Shape{},
+		shapes:     map[request.Resource]RESTMapping{},
 		highWater:  map[request.Resource]wire.RV{},
 		usage:      usage{identities: map[string]*amount{}},
 		paused:     map[pageKey]*List{},
@@ -92,12 +92,12 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 		onFull:     func() {},
 	}
 	c.collector = newListReqCollector(c)
-	c.shapeTable.Load(func(_ string, row shapeRow) { c.shapes[row.Resource] = row.Shape })
+	c.shapeTable.Load(func(_ string, row shapeRow) { c.shapes[row.Resource] = row.RESTMapping })
 	owned := map[string]bool{}
 	headers.Load(s, func(_ string, h header) {
-		if h.Use.Withheld != forbidden {
+		if h.Use.Denied != forbidden {
 			// The first release also withheld a CSINode whose update had failed.
-			h.Use.Withheld = ""
+			h.Use.Denied = ""
 		}
 		v := c.add(h.Key, h.Use)
 		c.clock.observe(h.Use.LastUsed)
@@ -133,8 +133,8 @@ func (c *Cache) OnFull(notify func()) {
 	c.onFull = notify
 }
 
-// Settle waits, briefly, until what has been recorded can be read.
-func (c *Cache) Settle(ctx context.Context) {
+// Flush waits, briefly, until what has been recorded can be read.
+func (c *Cache) Flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 400*time.Millisecond)
 	defer cancel()
 	c.store.Sync(ctx)
@@ -162,10 +162,10 @@ func (c *Cache) open(client Client, query request.Query) *view {
 		if !c.policy.Stores(query.Resource.String()) || !c.roomForView(client) {
 			return nil
 		}
-		v = c.add(key, use{Product: client.Product, Essential: client.Essential, LastUsed: c.clock.now()})
+		v = c.add(key, use{UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, LastUsed: c.clock.now()})
 	}
-	if !client.unaided {
-		v.use.Product = client.Product
+	if !client.background {
+		v.use.UserAgent = client.UserAgent
 		c.touch(v)
 	}
 	return v

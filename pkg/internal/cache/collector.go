@@ -33,11 +33,11 @@ type listReqCollector struct {
 
 // claimant is one client's claims on one resource in one form.
 type claimant struct {
-	Identity string           `json:"identity"`
-	Product  string           `json:"product"`
-	Resource request.Resource `json:"resource"`
-	Form     request.Form     `json:"form"`
-	Claims   []*claim         `json:"claims"`
+	Identity  string           `json:"identity"`
+	UserAgent string           `json:"product"`
+	Resource  request.Resource `json:"resource"`
+	Form      request.Form     `json:"form"`
+	Claims    []*claim         `json:"claims"`
 }
 
 type claim struct {
@@ -94,7 +94,7 @@ func (l *listReqCollector) save(owner *claimant, urgent bool) {
 
 func (l *listReqCollector) find(client Client, query request.Query) *claimant {
 	for _, owner := range l.claimants[family{client.Identity, query.Resource}] {
-		if owner.Product == client.Product && owner.Form == query.Form {
+		if owner.UserAgent == client.UserAgent && owner.Form == query.Form {
 			return owner
 		}
 	}
@@ -118,7 +118,7 @@ func (l *listReqCollector) admits(client Client, query request.Query, watching b
 	if owner == nil {
 		return nil, len(l.claimants[family{client.Identity, query.Resource}]) < maxClaimants
 	}
-	if owner.claimOn(query) != nil || len(owner.Claims) < l.cache.policy.claimsFor(client.Product) {
+	if owner.claimOn(query) != nil || len(owner.Claims) < l.cache.policy.claimsFor(client.UserAgent) {
 		return nil, true
 	}
 	for _, held := range owner.Claims {
@@ -139,7 +139,7 @@ func (l *listReqCollector) claim(client Client, query request.Query, watching bo
 	}
 	owner := l.find(client, query)
 	if owner == nil {
-		owner = &claimant{Identity: client.Identity, Product: client.Product, Resource: query.Resource, Form: query.Form}
+		owner = &claimant{Identity: client.Identity, UserAgent: client.UserAgent, Resource: query.Resource, Form: query.Form}
 		f := family{client.Identity, query.Resource}
 		l.claimants[f] = append(l.claimants[f], owner)
 	}
@@ -154,14 +154,14 @@ func (l *listReqCollector) claim(client Client, query request.Query, watching bo
 	}
 	held.LastUsed = l.cache.clock.now()
 	l.save(owner, isNew)
-	if record := l.conflicts[conflictKey{client.Product, query.Resource.String()}]; record != nil {
+	if record := l.conflicts[conflictKey{client.UserAgent, query.Resource.String()}]; record != nil {
 		record.refused = slices.DeleteFunc(record.refused, func(k Key) bool { return k == Key{client.Identity, query} })
 	}
 	return held
 }
 
 func (l *listReqCollector) refuse(client Client, query request.Query) {
-	name := conflictKey{client.Product, query.Resource.String()}
+	name := conflictKey{client.UserAgent, query.Resource.String()}
 	record := l.conflicts[name]
 	if record == nil {
 		if len(l.conflicts) >= maxConflicts {
@@ -174,14 +174,14 @@ func (l *listReqCollector) refuse(client Client, query request.Query) {
 	if key := (Key{client.Identity, query}); !slices.Contains(record.refused, key) && len(record.refused) < maxConflictQueries {
 		record.refused = append(record.refused, key)
 		l.cache.log.Warn("list conflict: this list is relayed but not stored; --list-conflict=keep-both stores both",
-			"client", client.Product, "list", query.String(), "claim", l.rival(client, query))
+			"client", client.UserAgent, "list", query.String(), "claim", l.rival(client, query))
 	}
 }
 
 // rival names a claim that stands in the query's way, if there is one.
 func (l *listReqCollector) rival(client Client, query request.Query) string {
 	owner := l.find(client, query)
-	if owner == nil || owner.claimOn(query) != nil || len(owner.Claims) < l.cache.policy.claimsFor(client.Product) {
+	if owner == nil || owner.claimOn(query) != nil || len(owner.Claims) < l.cache.policy.claimsFor(client.UserAgent) {
 		return ""
 	}
 	return owner.Claims[0].Query.String()

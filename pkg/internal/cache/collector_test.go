@@ -22,8 +22,8 @@ func TestWhichListsConflictWithAClaim(t *testing.T) {
 		"another path":     {kubelet, inNamespace("a"), false},
 		"a name selector":  {kubelet, named("a/one"), true},
 		"another form":     {kubelet, inTier("y").In(request.Metadata), true},
-		"another product":  {Client{Identity: kubelet.Identity, Product: "kubectl"}, inTier("y"), true},
-		"another identity": {Client{Identity: "other", Product: kubelet.Product}, inTier("y"), true},
+		"another product":  {Client{Identity: kubelet.Identity, UserAgent: "kubectl"}, inTier("y"), true},
+		"another identity": {Client{Identity: "other", UserAgent: kubelet.UserAgent}, inTier("y"), true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, Refuse)
@@ -89,7 +89,7 @@ func TestAClaimPassesAfterTenIdleMinutesOnline(t *testing.T) {
 func TestAViewThatAnotherClientClaimsOutlivesAHandover(t *testing.T) {
 	f := newFixture(t, Refuse)
 	f.list(kubelet, inTier("x"), 10, one)
-	f.list(Client{Identity: kubelet.Identity, Product: "agent"}, inTier("x"), 10, one)
+	f.list(Client{Identity: kubelet.Identity, UserAgent: "agent"}, inTier("x"), 10, one)
 	f.watch(kubelet, inTier("y"), 20)
 	f.list(kubelet, inTier("y"), 20, two)
 	f.wantServed(kubelet, inTier("x"), 10, one)
@@ -103,7 +103,7 @@ func TestClaimsAndConflictsAreBounded(t *testing.T) {
 		}
 	}
 	for i := range maxClaimants + 2*maxConflicts {
-		if w := f.watch(Client{Identity: "pod", Product: strconv.Itoa(i)}, everything, 10); (w != nil) != (i < maxClaimants) {
+		if w := f.watch(Client{Identity: "pod", UserAgent: strconv.Itoa(i)}, everything, 10); (w != nil) != (i < maxClaimants) {
 			t.Fatalf("product %d: recorded is %v", i, w != nil)
 		}
 	}

@@ -20,8 +20,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
-	kubelet = Client{Identity: "node", Product: "kubelet", Essential: true}
-	pod     = Client{Identity: "pod", Product: "app"}
+	kubelet = Client{Identity: "node", UserAgent: "kubelet", IsNodeIdentity: true}
+	pod     = Client{Identity: "pod", UserAgent: "app"}
 
 	configMaps = request.Core("configmaps")
 	everything = request.Query{Resource: configMaps, Form: request.Whole}
@@ -144,8 +144,8 @@ func (f *fixture) watch(client Client, query request.Query, from wire.RV) *Watch
 }
 
 func (f *fixture) refill(key Key, rv wire.RV, objects ...object) {
-	mark := f.Mark(key)
-	l := mark.Refill(wire.Protobuf)
+	mark := f.Checkpoint(key)
+	l := mark.Relist(wire.Protobuf)
 	f.fill(l, objects)
 	mark.Compare(rv)
 	l.EndPage(headAt(rv, ""))

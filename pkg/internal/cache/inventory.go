@@ -27,24 +27,24 @@ type Entry struct {
 	Encoding    wire.Encoding
 	Confirmed   time.Time
 	// Idle is the time online since it was last used, and zero while it is watched.
-	Idle                                            time.Duration
-	Single, Listed, Watched                         bool
-	Stale, Undescribed, Withheld, Oversize, Doubted bool
+	Idle                                                   time.Duration
+	Single, Listed, Watched                                bool
+	Stale, NeedsRESTMapping, Denied, Oversize, NeedsRelist bool
 }
 
 func (c *Cache) entry(v *view) Entry {
 	e := Entry{
-		Key:         v.key,
-		Client:      Client{Identity: v.key.Identity, Product: v.use.Product, Essential: v.use.Essential, unaided: true},
-		Encoding:    wire.Protobuf,
-		Single:      c.isSingle(v.key.Query),
-		Listed:      v.use.Listed,
-		Watched:     len(v.watches) > 0,
-		Stale:       v.stale,
-		Oversize:    v.oversize,
-		Doubted:     v.doubted,
-		Undescribed: c.undescribed(v),
-		Withheld:    v.use.Withheld != "",
+		Key:              v.key,
+		Client:           Client{Identity: v.key.Identity, UserAgent: v.use.UserAgent, IsNodeIdentity: v.use.IsNodeIdentity, background: true},
+		Encoding:         wire.Protobuf,
+		Single:           c.isSingle(v.key.Query),
+		Listed:           v.use.Listed,
+		Watched:          len(v.watches) > 0,
+		Stale:            v.stale,
+		Oversize:         v.oversize,
+		NeedsRelist:      v.doubted,
+		NeedsRESTMapping: c.undescribed(v),
+		Denied:           v.use.Denied != "",
 	}
 	if !e.Watched {
 		e.Idle = c.clock.age(v.use.LastUsed)
@@ -202,16 +202,16 @@ func (c *Cache) Trim(keep, needed func(Entry) bool) int {
 	// A burst can overshoot its own share and so fill the common one, which others must not pay for.
 	modest := func(e Entry) bool { return c.ownFill(e.Key.Identity, amount{}) <= evictAbove }
 	slices.SortFunc(candidates, func(a, b Entry) int {
-		return cmp.Or(compareBool(a.Client.Essential, b.Client.Essential),
-			compareBool(a.Client.Essential || modest(a), b.Client.Essential || modest(b)), cmp.Compare(b.Idle, a.Idle))
+		return cmp.Or(compareBool(a.Client.IsNodeIdentity, b.Client.IsNodeIdentity),
+			compareBool(a.Client.IsNodeIdentity || modest(a), b.Client.IsNodeIdentity || modest(b)), cmp.Compare(b.Idle, a.Idle))
 	})
 	evicted := 0
 	for _, e := range candidates {
 		v := c.views[e.Key]
 		overBudget := c.usage.essential.bytes+c.usage.others.bytes > c.budget
 		// Below the budget itself, what is in use stays and newcomers are turned away.
-		inUse := e.Watched || e.Withheld || !e.Single && e.Idle < claimIdle || needed(e)
-		if v != nil && c.nearlyFull(v) && (!inUse || overBudget && !e.Client.Essential && !e.Withheld) {
+		inUse := e.Watched || e.Denied || !e.Single && e.Idle < claimIdle || needed(e)
+		if v != nil && c.nearlyFull(v) && (!inUse || overBudget && !e.Client.IsNodeIdentity && !e.Denied) {
 			v.oversize = true
 			c.discard(v)
 			evicted++
@@ -234,7 +234,7 @@ func (c *Cache) Status() status.Cache {
 	defer c.mu.Unlock()
 	s.Drifted = c.drifted
 	for _, v := range c.views {
-		if v.stale && v.use.Withheld == "" && disk.Available {
+		if v.stale && v.use.Denied == "" && disk.Available {
 			s.StaleViews++
 		}
 		if v.stored == nil {

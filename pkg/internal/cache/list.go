@@ -181,7 +181,7 @@ func (l *List) Pause(token string) {
 func (c *Cache) makeRoomToPause() bool {
 	for _, essential := range []bool{false, true} {
 		for key, l := range c.paused {
-			if l.client.Essential == essential && l.expiry.Stop() {
+			if l.client.IsNodeIdentity == essential && l.expiry.Stop() {
 				delete(c.paused, key)
 				l.merge.abandon()
 				return true
@@ -201,7 +201,7 @@ func (l *List) Abandon() {
 func (l *List) finish(rv wire.RV, head wire.ListHead) {
 	c, v := l.cache, l.merge.view
 	query := v.key.Query
-	seen := Shape{Kind: l.kind, Scope: l.scope}
+	seen := RESTMapping{Kind: l.kind, Scope: l.scope}
 	if query.Namespace != "" {
 		seen.Scope = Namespaced
 	}
@@ -216,7 +216,7 @@ func (l *List) finish(rv wire.RV, head wire.ListHead) {
 		if v.use.Listed = true; c.undescribed(v) {
 			c.onStale(v.key)
 		}
-		v.restore.relisted(l.client.Product)
+		v.restore.relisted(l.client.UserAgent)
 	}
 	c.mu.Unlock()
 	if !admitted {

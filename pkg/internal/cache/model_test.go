@@ -127,13 +127,13 @@ func (m *machine) page(t *rapid.T, p *pagedList, l *List) {
 
 func (m *machine) beginWatch(t *rapid.T) {
 	w := &laggingWatch{query: rapid.SampledFrom(m.queries).Draw(t, "query"), at: m.versionFrom(t, 1)}
-	options := rapid.SampledFrom([]request.Options{{RV: w.at}, {Streamed: true}, {AnyRV: true}}).Draw(t, "start")
+	options := rapid.SampledFrom([]request.Options{{RV: w.at}, {WatchList: true}, {AnyRV: true}}).Draw(t, "start")
 	if options.WantsInitialEvents() {
 		for _, o := range m.at(w.query, w.at) {
 			w.initial = append(w.initial, o.event(wire.Added))
 		}
 	}
-	if options.Streamed {
+	if options.WatchList {
 		w.initial = append(w.initial, bookmark(w.at, true))
 	}
 	t.Logf("watch %s at %d", w.query, w.at)

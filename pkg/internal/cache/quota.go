@@ -27,7 +27,7 @@ type usage struct {
 
 func (u *usage) add(v *view, views int, bytes int64) {
 	class := &u.others
-	if v.use.Essential {
+	if v.use.IsNodeIdentity {
 		class = &u.essential
 	}
 	identity := u.identities[v.key.Identity]
@@ -67,12 +67,12 @@ func (c *Cache) ownFill(identity string, extra amount) float64 {
 const evictAbove = 0.9
 
 func (c *Cache) nearlyFull(v *view) bool {
-	return c.fill(v.key.Identity, v.use.Essential, amount{}) > evictAbove ||
+	return c.fill(v.key.Identity, v.use.IsNodeIdentity, amount{}) > evictAbove ||
 		c.usage.essential.bytes+c.usage.others.bytes > c.budget
 }
 
 func (c *Cache) roomForView(client Client) bool {
-	if c.fill(client.Identity, client.Essential, amount{1, headerCost}) > 1 {
+	if c.fill(client.Identity, client.IsNodeIdentity, amount{1, headerCost}) > 1 {
 		c.onFull()
 		return false
 	}
@@ -84,12 +84,12 @@ func (c *Cache) fits(v *view, size int64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	growth := size - v.stored.bytes()
-	if growth <= 0 || c.fill(v.key.Identity, v.use.Essential, amount{bytes: growth}) <= 1 {
+	if growth <= 0 || c.fill(v.key.Identity, v.use.IsNodeIdentity, amount{bytes: growth}) <= 1 {
 		return true
 	}
 	if !v.oversize {
 		c.log.Warn("an answer does not fit its client's share of the cache, and is not stored; raise --max-cache-size",
-			"client", v.use.Product, "resource", v.key.Query.Resource.String())
+			"client", v.use.UserAgent, "resource", v.key.Query.Resource.String())
 		c.onFull()
 	}
 	v.oversize, v.stale = true, false

@@ -43,8 +43,8 @@ type Read struct {
 // Answer is a proven answer. It is valid only inside the function that is given it.
 type Answer struct {
 	// Form is that of the items, which may say more than the form asked for.
-	Form  request.Form
-	Shape Shape
+	Form        request.Form
+	RESTMapping RESTMapping
 	// Encoding is one that upstream has served the resource in.
 	Encoding wire.Encoding
 	// The items were the same from Since to RV.
@@ -98,13 +98,13 @@ func (c *Cache) Object(client Client, query request.Query) (item wire.Item, foun
 }
 
 // candidates returns the views that could bear on the query, and the error to give if none does.
-func (c *Cache) candidates(client Client, query request.Query) (views []*view, shape Shape, single bool, miss UnknownError) {
+func (c *Cache) candidates(client Client, query request.Query) (views []*view, shape RESTMapping, single bool, miss UnknownError) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := Key{client.Identity, query}
 	shape, single, miss = c.shapes[query.Resource], c.isSingle(query), errNeverStored
-	if marker := c.views[key.in(request.Whole)]; marker != nil && marker.use.Withheld != "" {
-		return nil, shape, single, UnknownError(marker.use.Withheld)
+	if marker := c.views[key.in(request.Whole)]; marker != nil && marker.use.Denied != "" {
+		return nil, shape, single, UnknownError(marker.use.Denied)
 	}
 	if rival := c.collector.rival(client, query); rival != "" && !single {
 		miss = UnknownError(ConflictReason + rival)
@@ -115,8 +115,8 @@ func (c *Cache) candidates(client Client, query request.Query) (views []*view, s
 		if v == nil || v.stored == nil {
 			return
 		}
-		if v.use.Withheld != "" {
-			miss = UnknownError(v.use.Withheld)
+		if v.use.Denied != "" {
+			miss = UnknownError(v.use.Denied)
 			return
 		}
 		views = append(views, v)
@@ -141,7 +141,7 @@ type reading struct {
 	cache   *Cache
 	client  Client
 	tx      *store.Tx
-	shape   Shape
+	shape   RESTMapping
 	answer  func(*Answer) error
 	sources []source
 	miss    UnknownError
@@ -220,7 +220,7 @@ func (r *reading) scan(s source, visit func([]byte, wire.Item) error) error {
 
 func (r *reading) newAnswer(s source, since wire.RV, scan func(func([]byte, wire.Item) error) error) *Answer {
 	return &Answer{
-		Form: s.query().Form, Shape: r.shape, Encoding: s.Encoding,
+		Form: s.query().Form, RESTMapping: r.shape, Encoding: s.Encoding,
 		Since: since, RV: s.RV, Columns: s.Columns, Confirmed: s.Confirmed, Scan: scan,
 	}
 }
@@ -243,7 +243,7 @@ func (r *reading) offer(s source, a *Answer) (bool, error) {
 	default:
 		r.cache.mu.Lock()
 		defer r.cache.mu.Unlock()
-		if !r.client.unaided {
+		if !r.client.background {
 			r.cache.touch(s.view)
 		}
 		return true, err

@@ -91,7 +91,7 @@ func (r *reading) offerAbsence(s source) (bool, error) {
 }
 
 // wouldHold reports whether a list selects the object as it was last seen.
-func wouldHold(list request.Query, sightings []sighting, shape Shape) bool {
+func wouldHold(list request.Query, sightings []sighting, shape RESTMapping) bool {
 	return slices.ContainsFunc(sightings, func(s sighting) bool {
 		everything := request.Query{Resource: list.Resource, Form: s.query().Form}
 		filter, ok := selector.NewFilter(everything, list, shape.Scope == Namespaced)

@@ -24,7 +24,7 @@ func TestOneIdentityNeverReadsAnothersViews(t *testing.T) {
 	f := newFixture(t, Refuse)
 	f.list(kubelet, everything, 10, one)
 	f.get(kubelet, two)
-	lookalike := Client{Identity: "other", Product: kubelet.Product, Essential: true}
+	lookalike := Client{Identity: "other", UserAgent: kubelet.UserAgent, IsNodeIdentity: true}
 	for _, query := range []request.Query{everything, inTier("x"), named(one.key), named(two.key), named("a/none")} {
 		f.wantUnknown(lookalike, query, "never stored")
 	}
@@ -78,7 +78,7 @@ func TestARestoredEtcdReplacesTheViewAndExpiresItsWatches(t *testing.T) {
 	f.refill(Key{kubelet.Identity, everything}, 10, one)
 	f.wantServed(kubelet, everything, 10, one)
 	f.wantServed(kubelet, named(one.key), 10, one)
-	resume(Client{Identity: kubelet.Identity, Product: "latecomer"})
+	resume(Client{Identity: kubelet.Identity, UserAgent: "latecomer"})
 	if expired != 2 {
 		t.Errorf("%d watches were expired, want the open one and the one that came back", expired)
 	}

@@ -24,7 +24,7 @@ type record struct {
 // RecordObject stores upstream's answer about one object, which must not change afterwards.
 func (c *Cache) RecordObject(client Client, resource request.Resource, form request.Form, object wire.Object) error {
 	r := record{item: object.Item, at: time.Now()}
-	var seen Shape
+	var seen RESTMapping
 	switch {
 	case form == request.Whole:
 		r.item, seen.Kind = object.Untyped(), object.Type.Kind
@@ -162,7 +162,7 @@ func (c *Cache) outdateRecord(list *view, key string, rv wire.RV) {
 	defer c.mu.Unlock()
 	for _, form := range request.Forms {
 		v := c.views[Key{list.key.Identity, query.In(form)}]
-		if v == nil || v == list || len(v.watches) > 0 || v.use.Withheld != "" {
+		if v == nil || v == list || len(v.watches) > 0 || v.use.Denied != "" {
 			continue
 		}
 		if s := v.current(); s != nil && s.Items.Count > 0 && s.RV < rv {
@@ -171,9 +171,9 @@ func (c *Cache) outdateRecord(list *view, key string, rv wire.RV) {
 	}
 }
 
-// Doubt has the records within a query checked against upstream, after a write
+// MarkRecordsStale has the records within a query checked against upstream, after a write
 // whose answer did not say what became of them.
-func (c *Cache) Doubt(identity string, query request.Query) {
+func (c *Cache) MarkRecordsStale(identity string, query request.Query) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, v := range c.views {

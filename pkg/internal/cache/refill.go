@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
-// Mark is where a view and its watches stood just before a consistent read of upstream.
-type Mark struct {
+// Checkpoint is where a view and its watches stood just before a consistent read of upstream.
+type Checkpoint struct {
 	cache   *Cache
 	view    *view
 	rv      wire.RV
@@ -20,15 +20,15 @@ type Mark struct {
 	watches map[*Watch]wire.RV
 }
 
-// Mark returns nil if there is no such view.
-func (c *Cache) Mark(key Key) *Mark {
+// Checkpoint returns nil if there is no such view.
+func (c *Cache) Checkpoint(key Key) *Checkpoint {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	v := c.views[key]
 	if v == nil {
 		return nil
 	}
-	m := &Mark{cache: c, view: v, wanted: v.wanted, watches: map[*Watch]wire.RV{}}
+	m := &Checkpoint{cache: c, view: v, wanted: v.wanted, watches: map[*Watch]wire.RV{}}
 	if v.stored != nil && !v.stored.Superseded {
 		m.rv = v.stored.RV
 	}
@@ -38,8 +38,8 @@ func (c *Cache) Mark(key Key) *Mark {
 	return m
 }
 
-// Refill starts a list that Holdfast makes on the view's behalf.
-func (m *Mark) Refill(encoding wire.Encoding) *List {
+// Relist starts a list that Holdfast makes on the view's behalf.
+func (m *Checkpoint) Relist(encoding wire.Encoding) *List {
 	m.cache.mu.Lock()
 	defer m.cache.mu.Unlock()
 	l := m.cache.newList(m.view, encoding)
@@ -47,15 +47,15 @@ func (m *Mark) Refill(encoding wire.Encoding) *List {
 	return l
 }
 
-// Follow starts a watch that Holdfast makes on the view's behalf.
-func (m *Mark) Follow(from wire.RV) *Watch {
+// Watch starts a watch that Holdfast makes on the view's behalf.
+func (m *Checkpoint) Watch(from wire.RV) *Watch {
 	w := &Watch{cache: m.cache, view: m.view}
 	w.position.Store(uint64(from))
 	return w
 }
 
-// CaughtUp waits until what Follow recorded is on disk, with the events that were held for it.
-func (m *Mark) CaughtUp(ctx context.Context) {
+// CaughtUp waits until what Watch recorded is on disk, with the events that were held for it.
+func (m *Checkpoint) CaughtUp(ctx context.Context) {
 	c := m.cache
 	c.store.Submit(store.Change{Apply: func(tx *store.Tx) error {
 		if c.isDoubted(m.view) {
@@ -70,7 +70,7 @@ func (m *Mark) CaughtUp(ctx context.Context) {
 
 // Compare takes the version of the consistent read. Whatever was ahead of it
 // beforehand comes from a history that upstream no longer has.
-func (m *Mark) Compare(current wire.RV) {
+func (m *Checkpoint) Compare(current wire.RV) {
 	c, v := m.cache, m.view
 	c.mu.Lock()
 	defer c.mu.Unlock()

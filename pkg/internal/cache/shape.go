@@ -17,28 +17,28 @@ const (
 	ClusterScoped Scope = "cluster"
 )
 
-// Shape is what upstream has shown of a resource. Any part may be unknown.
-type Shape struct {
+// RESTMapping is what upstream has shown of a resource. Any part may be unknown.
+type RESTMapping struct {
 	Kind     string `json:"kind,omitempty"`
 	ListKind string `json:"listKind,omitempty"`
 	Scope    Scope  `json:"scope,omitempty"`
 }
 
 type shapeRow struct {
-	Resource request.Resource `json:"resource"`
-	Shape    Shape            `json:"shape"`
+	Resource    request.Resource `json:"resource"`
+	RESTMapping RESTMapping      `json:"shape"`
 }
 
-// Describe adds to what is known of a resource.
-func (c *Cache) Describe(resource request.Resource, seen Shape) {
+// AddRESTMapping adds to what is known of a resource.
+func (c *Cache) AddRESTMapping(resource request.Resource, seen RESTMapping) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.describe(resource, seen)
 }
 
-func (c *Cache) describe(resource request.Resource, seen Shape) {
+func (c *Cache) describe(resource request.Resource, seen RESTMapping) {
 	known := c.shapes[resource]
-	shape := Shape{cmp.Or(seen.Kind, known.Kind), cmp.Or(seen.ListKind, known.ListKind), cmp.Or(seen.Scope, known.Scope)}
+	shape := RESTMapping{cmp.Or(seen.Kind, known.Kind), cmp.Or(seen.ListKind, known.ListKind), cmp.Or(seen.Scope, known.Scope)}
 	// Only among Kubernetes' own kinds does one name follow from the other.
 	if shape != known && shape.Kind+shape.ListKind != "" && scheme.Has(resource.APIVersion()) {
 		shape.Kind = cmp.Or(shape.Kind, strings.TrimSuffix(shape.ListKind, "List"))
@@ -50,8 +50,8 @@ func (c *Cache) describe(resource request.Resource, seen Shape) {
 	}
 }
 
-// Shape returns what is known of a resource.
-func (c *Cache) Shape(resource request.Resource) Shape {
+// RESTMapping returns what is known of a resource.
+func (c *Cache) RESTMapping(resource request.Resource) RESTMapping {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.shapes[resource]
@@ -61,7 +61,7 @@ func (c *Cache) Shape(resource request.Resource) Shape {
 // did not show: an empty list names no kind, and a streamed list no list kind.
 func (c *Cache) undescribed(v *view) bool {
 	shape := c.shapes[v.key.Query.Resource]
-	return v.use.Listed && v.use.Withheld == "" &&
+	return v.use.Listed && v.use.Denied == "" &&
 		(shape.Scope == "" || v.key.Query.Form == request.Whole && (shape.Kind == "" || shape.ListKind == ""))
 }
 

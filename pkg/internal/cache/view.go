@@ -30,12 +30,12 @@ type snapshot struct {
 
 // use is what is known of a view apart from its contents.
 type use struct {
-	Product   string `json:"product"`
-	Essential bool   `json:"essential,omitempty"`
+	UserAgent      string `json:"product"`
+	IsNodeIdentity bool   `json:"essential,omitempty"`
 	// Listed tells a client that lists or watches one name from one that gets it.
 	Listed bool `json:"listed,omitempty"`
-	// Withheld is why the query must not be answered offline.
-	Withheld string     `json:"withheld,omitempty"`
+	// Denied is why the query must not be answered offline.
+	Denied   string     `json:"withheld,omitempty"`
 	LastUsed onlineTime `json:"lastUsed"`
 }
 

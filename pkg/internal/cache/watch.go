@@ -16,7 +16,7 @@ import (
 // maxHeldBytes bounds the events, of all views, that wait for a snapshot to continue.
 const maxHeldBytes = 8 << 20
 
-// upstreamsLatest is a wanted version that only a consistent read, through Mark.Compare, can satisfy.
+// upstreamsLatest is a wanted version that only a consistent read, through Checkpoint.Compare, can satisfy.
 const upstreamsLatest wire.RV = math.MaxUint64
 
 // Watch records one open watch.
@@ -66,17 +66,17 @@ func (c *Cache) BeginWatch(client Client, query request.Query, options request.O
 		w.claim.watches++
 	}
 	v.watches, v.use.Listed = append(v.watches, w), true
-	if options.Streamed {
+	if options.WatchList {
 		w.initial = c.newList(v, encoding)
 		w.initial.client, v.oversize = client, false
 	} else {
 		w.position.Store(uint64(options.RV))
-		if v.restore.predates(client.Product, options.RV) {
+		if v.restore.predates(client.UserAgent, options.RV) {
 			expire()
 		}
 	}
 	c.mu.Unlock()
-	if !options.Streamed {
+	if !options.WatchList {
 		// A watch from no version does not say what was deleted before it began.
 		needed := cmp.Or(options.RV, upstreamsLatest)
 		// This goes through the queue, behind the list that the client has just made.
@@ -135,7 +135,7 @@ func (w *Watch) Record(e wire.Event) error {
 	if recorded.after != 0 {
 		w.position.Store(uint64(max(recorded.after, meta.RV)))
 	}
-	var seen Shape
+	var seen RESTMapping
 	if query.Form == request.Whole {
 		seen.Kind = e.Object.Type.Kind
 	}
@@ -193,7 +193,7 @@ func (w *Watch) recordInitial(e wire.Event, meta wire.Meta, item, described wire
 	return nil
 }
 
-func (c *Cache) submitEvent(v *view, e event, seen Shape) {
+func (c *Cache) submitEvent(v *view, e event, seen RESTMapping) {
 	c.mu.Lock()
 	listed := c.views[v.key] == v
 	if listed {
@@ -254,7 +254,7 @@ func (c *Cache) applyEvent(tx *store.Tx, v *view, e event) error {
 // busy view would be behind its watch again by the time each snapshot landed.
 func (c *Cache) hold(v *view, e event) {
 	c.mu.Lock()
-	hopeless := v.oversize || v.use.Withheld != ""
+	hopeless := v.oversize || v.use.Denied != ""
 	c.mu.Unlock()
 	if hopeless {
 		c.takeHeld(v)

@@ -64,7 +64,7 @@ func TestDriftIsMendedUnderABusyWatch(t *testing.T) {
 	if !f.entryOf(kubelet, everything).Stale {
 		t.Fatal("a late list passed for the refill")
 	}
-	refill := f.Mark(key).Refill(wire.Protobuf)
+	refill := f.Checkpoint(key).Relist(wire.Protobuf)
 	f.must(w.Record(one.at(21).event(wire.Modified)))
 	f.fill(refill, []object{one, two})
 	refill.EndPage(headAt(20, ""))

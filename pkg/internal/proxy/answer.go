@@ -81,7 +81,7 @@ func (x *exchange) markCached(confirmed time.Time) {
 	header.Set("Age", strconv.FormatInt(int64(age.Seconds()), 10))
 	header.Set("Cache-Control", "no-cache, private")
 	// Other clients would write the warning to their logs at each request.
-	if x.info.Product == "kubectl" && x.offline != nil && x.info.Verb.IsRead() {
+	if x.info.UserAgent == "kubectl" && x.offline != nil && x.info.Verb.IsRead() {
 		header.Set("Warning", fmt.Sprintf(`299 - "holdfast: the API server is unreachable; this data is from the cache and is %s old"`, duration.HumanDuration(age)))
 	}
 }

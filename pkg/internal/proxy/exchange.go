@@ -73,9 +73,9 @@ func (x *exchange) pod() types.UID {
 }
 
 func (x *exchange) clientFor(who identity.Identity) cache.Client {
-	client := cache.Client{Identity: who.ID, Product: x.info.Product, Essential: who.Essential}
+	client := cache.Client{Identity: who.ID, UserAgent: x.info.UserAgent, IsNodeIdentity: who.IsNodeIdentity}
 	if x.rehearsed != nil {
-		return client.Unaided()
+		return client.InBackground()
 	}
 	return client
 }
@@ -83,12 +83,12 @@ func (x *exchange) clientFor(who identity.Identity) cache.Client {
 // settle lets an offline answer see what has just been recorded. It forces a write, so a rehearsal does without.
 func (x *exchange) settle() {
 	if x.rehearsed == nil {
-		x.proxy.Cache.Settle(x.r.Context())
+		x.proxy.Cache.Flush(x.r.Context())
 	}
 }
 
 func ownerOf(client cache.Client) replay.Owner {
-	return replay.Owner{Identity: client.Identity, Essential: client.Essential}
+	return replay.Owner{Identity: client.Identity, IsNodeIdentity: client.IsNodeIdentity}
 }
 
 func (x *exchange) recordable() bool {
@@ -166,7 +166,7 @@ func (x *exchange) answered(source metrics.Source, code int) {
 	p.Metrics.Answered(source, string(info.Verb), code, took)
 	if ctx := x.r.Context(); p.Log.Enabled(ctx, slog.LevelDebug) {
 		// The query and the rest of the path are left out, since a caller may put anything there.
-		p.Log.DebugContext(ctx, "answered", "client", info.Product, "verb", info.Verb, "resource", info.Query.Resource.String(),
+		p.Log.DebugContext(ctx, "answered", "client", info.UserAgent, "verb", info.Verb, "resource", info.Query.Resource.String(),
 			"namespace", info.Query.Namespace, "name", info.Query.Name, "source", source, "code", code, "took", took)
 	}
 }
@@ -186,7 +186,7 @@ func (x *exchange) observe(code int) {
 	}
 	outcome := request.Outcome{
 		Info: x.info, HTTP: x.r, Body: x.body,
-		Identity: who.ID, User: who.Name, Essential: who.Essential, IsNode: who.Essential && x.isNode(x.clientFor(who)), Pod: x.pod(),
+		Identity: who.ID, User: who.Name, IsNodeIdentity: who.IsNodeIdentity, IsThisNode: who.IsNodeIdentity && x.isNode(x.clientFor(who)), Pod: x.pod(),
 		Code: code, Offline: x.offline != nil, MaybeSent: x.offline != nil && x.offline.Sent, Unchanged: x.unchanged,
 	}
 	for _, observer := range x.proxy.Observers {

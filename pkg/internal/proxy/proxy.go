@@ -49,7 +49,7 @@ type GetGuard interface {
 
 // Prefetcher fetches documents on a client's behalf, without blocking.
 type Prefetcher interface {
-	WantDocument(cache.Client, replay.DocumentQuestion)
+	WantDocument(cache.Client, replay.DocumentKey)
 	WantDiscovery(cache.Client)
 }
 
@@ -117,7 +117,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.caller = p.Identities.Caller(r.TLS, r.Header)
 	x.attach(r)
 	who, known := p.Identities.Known(x.caller)
-	slot := slot{caller: who.ID, lasting: x.info.Verb == request.Watch || x.info.Verb == request.Other, essential: who.Essential}
+	slot := slot{caller: who.ID, lasting: x.info.Verb == request.Watch || x.info.Verb == request.Other, essential: who.IsNodeIdentity}
 	if !known {
 		slot.caller = x.caller.Key()
 	}

@@ -18,7 +18,7 @@ import (
 // serveReadOnlyPath keeps the answer under its own path, and not as the object's record, because the right to a
 // subresource is not the right to its resource.
 func (p *Proxy) serveReadOnlyPath(x *exchange) {
-	question := replay.DocumentQuestion{Path: x.r.URL.Path, Accept: strings.ReplaceAll(x.r.Header.Get("Accept"), " ", "")}
+	question := replay.DocumentKey{Path: x.r.URL.Path, Accept: strings.ReplaceAll(x.r.Header.Get("Accept"), " ", "")}
 	responses, resource := p.Replayer.Responses, x.info.Query.Resource.String()
 	x.replaysRefusals(replay.KeyOf(x.info, question.Path))
 	record := func(client cache.Client, resp *http.Response) error {

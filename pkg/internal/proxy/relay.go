@@ -104,7 +104,7 @@ func (x *exchange) received(resp *http.Response) error {
 			if err := x.rewriteResponse(client, resp); err != nil {
 				return err
 			}
-			if p.Prefetcher != nil && x.info.Verb.IsRead() && (x.caller.Credential.Certificate != nil || x.info.Product == "kubectl") {
+			if p.Prefetcher != nil && x.info.Verb.IsRead() && (x.caller.Credential.Certificate != nil || x.info.UserAgent == "kubectl") {
 				p.Prefetcher.WantDiscovery(client)
 			}
 		}
@@ -143,7 +143,7 @@ func (x *exchange) meter(resp *http.Response) {
 	if name := x.info.Query.Resource; name.Plural != "" && resp.StatusCode < http.StatusMultipleChoices {
 		resource = strings.ToValidUTF8(name.String(), "?")
 	}
-	traffic := x.proxy.Metrics.Traffic(x.info.Product, resource)
+	traffic := x.proxy.Metrics.Traffic(x.info.UserAgent, resource)
 	traffic.Sent.Add(float64(max(0, x.r.ContentLength)))
 	resp.Body = meteredBody{resp.Body, traffic.Received}
 }

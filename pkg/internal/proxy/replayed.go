@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 func (p *Proxy) serveTokenRequest(x *exchange) {
@@ -15,7 +16,7 @@ func (p *Proxy) serveTokenRequest(x *exchange) {
 	question, parsed := replay.ParseTokenRequest(x.info.Query, x.r.Header.Get("Content-Type"), body)
 	tokens := p.Replayer.Tokens
 	if parsed {
-		x.replaysRefusals(replay.QuestionKey(x.info, question))
+		x.replaysRefusals(replay.KeyOfPost(x.info, question))
 	}
 	record := func(client cache.Client, resp *http.Response) error {
 		if resp.StatusCode != http.StatusCreated {
@@ -28,7 +29,8 @@ func (p *Proxy) serveTokenRequest(x *exchange) {
 				return
 			}
 			if parsed && p.Cache.Policy().Stores(replay.TokenResource) {
-				tokens.Record(ownerOf(client), question, answer, token)
+				info := replay.TokenInfo{Key: question, Hash: identity.Hash(token), Expires: identity.Expiry(token)}
+				tokens.Record(ownerOf(client), info, answer)
 			}
 			p.Identities.LearnIssued(token)
 		})
@@ -48,7 +50,7 @@ func (p *Proxy) serveTokenRequest(x *exchange) {
 func (p *Proxy) serveReview(x *exchange) {
 	body, _ := x.peekBody()
 	// The caller's pod is part of some questions, and is known only once its token is.
-	ask := func() (replay.ReviewQuestion, bool) {
+	ask := func() (replay.ReviewKey, bool) {
 		return replay.ParseReview(x.info, x.pod(), x.r.Header.Get("Content-Type"), body)
 	}
 	question, parsed := ask()
@@ -56,7 +58,7 @@ func (p *Proxy) serveReview(x *exchange) {
 	reviews := p.Replayer.Reviews
 	var record recorder
 	if parsed {
-		x.replaysRefusals(replay.QuestionKey(x.info, question))
+		x.replaysRefusals(replay.KeyOfPost(x.info, question))
 		record = func(client cache.Client, resp *http.Response) error {
 			question, _ = ask()
 			if resp.StatusCode != http.StatusCreated {
@@ -87,7 +89,7 @@ func (p *Proxy) serveReview(x *exchange) {
 const noDocument = "it was never stored for this caller, in a format that the Accept header lists"
 
 func (p *Proxy) serveDocument(x *exchange) {
-	question := replay.AskDocument(x.r.URL, x.r.Header.Get("Accept"))
+	question := replay.DocumentKeyOf(x.r.URL, x.r.Header.Get("Accept"))
 	documents := p.Replayer.Documents
 	x.replaysRefusals(replay.KeyOf(x.info, question.Path))
 	record := func(client cache.Client, resp *http.Response) error {

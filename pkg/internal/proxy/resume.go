@@ -57,7 +57,7 @@ func (x *exchange) resumedList() bool {
 func (x *exchange) resumeStream() {
 	var format request.Format
 	var rv wire.RV
-	sent := x.info.Streamed && x.resumed(func(answer *cache.Answer, begin render.Begin) (err error) {
+	sent := x.info.WatchList && x.resumed(func(answer *cache.Answer, begin render.Begin) (err error) {
 		rv = answer.RV
 		format, err = render.Watch(x.info, answer, begin)
 		return err
@@ -72,7 +72,7 @@ func (x *exchange) resumeStream() {
 	query.Del("resourceVersionMatch")
 	query.Set("resourceVersion", rv.String())
 	x.r.URL.RawQuery = query.Encode()
-	x.info.Streamed, x.info.AnyRV, x.info.RV = false, false, rv
+	x.info.WatchList, x.info.AnyRV, x.info.RV = false, false, rv
 	x.w = &continuedWriter{out: x.w, header: http.Header{}, encoding: format.Encoding}
 }
 

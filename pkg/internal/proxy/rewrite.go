@@ -20,7 +20,7 @@ import (
 func (x *exchange) isNode(client cache.Client) bool {
 	p := x.proxy
 	node, _ := p.Identities.Node()
-	return client.Identity == node.ID || client.Essential && p.Identities.Name(client.Identity) == "system:node:"+p.NodeName()
+	return client.Identity == node.ID || client.IsNodeIdentity && p.Identities.Name(client.Identity) == "system:node:"+p.NodeName()
 }
 
 // lens returns nil if the client is shown upstream's objects as they are.
@@ -28,7 +28,7 @@ func (x *exchange) lens(client cache.Client) *rewrite.Lens {
 	if !x.info.Verb.IsRead() || x.rehearsed != nil {
 		return nil
 	}
-	return x.proxy.Rewriter.For(x.info.Query, x.info.Product == "kubelet" && x.isNode(client))
+	return x.proxy.Rewriter.For(x.info.Query, x.info.UserAgent == "kubelet" && x.isNode(client))
 }
 
 // rewriteResponse comes after the recorder, which so sees upstream's own bytes.
@@ -95,7 +95,7 @@ func (w *rewrittenWatch) Close() error {
 func (w *rewrittenWatch) relay() {
 	defer w.out.Close()
 	listed := sync.OnceFunc(func() { close(w.listed) })
-	if !w.x.info.Streamed {
+	if !w.x.info.WatchList {
 		listed()
 	}
 	for frames := wire.NewWatchReader(w.tap.encoding, w.tap); ; {

@@ -42,7 +42,7 @@ func (x *exchange) holdWatch() {
 	info, p := x.info, x.proxy
 	online, changed := p.Pool.Online(), p.Rewriter.Changed()
 	read := cache.Read{Query: info.Query}
-	if info.Streamed {
+	if info.WatchList {
 		read.NotOlderThan = info.RV
 	}
 	var held heldWatch

@@ -65,7 +65,7 @@ func (w *write) record(client cache.Client, resp *http.Response) error {
 	c, info := w.proxy.Cache, w.info
 	succeeded := resp.StatusCode < http.StatusMultipleChoices
 	if succeeded && (w.unclear || info.Verb == request.DeleteCollection) {
-		c.Doubt(client.Identity, info.Query)
+		c.MarkRecordsStale(client.Identity, info.Query)
 		return nil
 	}
 	return withObject(resp, func(object wire.Object) {
@@ -89,7 +89,7 @@ func (w *write) recordResult(client cache.Client, object wire.Object) {
 	meta, err := object.Item.ObjectMeta()
 	if !ok || err != nil || form.IsTable() {
 		if query.Name != "" {
-			c.Doubt(client.Identity, query)
+			c.MarkRecordsStale(client.Identity, query)
 		}
 		return
 	}
@@ -144,7 +144,7 @@ func (w *write) answerOffline() {
 func (w *write) takeNote(client cache.Client) bool {
 	p, info := w.proxy, w.info
 	if w.offline.Sent && info.Query.Name != "" {
-		p.Cache.Doubt(client.Identity, info.Query)
+		p.Cache.MarkRecordsStale(client.Identity, info.Query)
 	}
 	if w.isPodStatus() && w.peeked && w.isNode(client) && w.r.Header.Get("Content-Type") == string(types.StrategicMergePatchType) {
 		w.settle()

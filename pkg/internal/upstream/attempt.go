@@ -151,8 +151,8 @@ func checkOrigin(resp *http.Response) error {
 // IsFromAPIServer tells the API server's answers from those of whatever stands in front of it.
 func IsFromAPIServer(resp *http.Response) bool { return resp.Header.Get("Audit-Id") != "" }
 
-// IsStray404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
-func IsStray404(resp *http.Response) bool {
+// IsForeign404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
+func IsForeign404(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusNotFound && !IsFromAPIServer(resp)
 }
 

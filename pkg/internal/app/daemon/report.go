@@ -78,11 +78,11 @@ func (d *daemon) control() admin.Control {
 	return admin.Control{
 		Status: d.status,
 		Check: func(ctx context.Context) check.Report {
-			d.Cache.Settle(ctx)
+			d.Cache.Flush(ctx)
 			return d.check(ctx, d.status(), d.Cache.Entries()).Report
 		},
 		Addons: func(ctx context.Context) []check.Addon {
-			d.Cache.Settle(ctx)
+			d.Cache.Flush(ctx)
 			return d.checker().Addons(ctx)
 		},
 		RestartAddon: func(ctx context.Context, namespace, name string) error {
@@ -100,12 +100,12 @@ func (d *daemon) control() admin.Control {
 func (d *daemon) describe(e cache.Entry, user string) admin.View {
 	q := e.Key.Query
 	view := admin.View{
-		User: user, Client: e.Client.Product, Resource: q.Resource.String(), Version: q.Resource.Version, Form: string(q.Form),
+		User: user, Client: e.Client.UserAgent, Resource: q.Resource.String(), Version: q.Resource.Version, Form: string(q.Form),
 		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.Labels, FieldSelector: q.Fields,
 		Objects: e.Count, Bytes: e.Bytes, ResourceVersion: e.RV.String(), Confirmed: e.Confirmed, State: "stored",
 	}
 	switch {
-	case e.Withheld:
+	case e.Denied:
 		view.State = "withheld"
 	case e.Oversize:
 		view.State = "oversize"
@@ -119,14 +119,14 @@ func (d *daemon) describe(e cache.Entry, user string) admin.View {
 
 // selected returns the entries that a filter picks.
 func (d *daemon) selected(ctx context.Context, filter admin.Filter) map[cache.Key]admin.View {
-	d.Cache.Settle(ctx)
+	d.Cache.Flush(ctx)
 	views, users := map[cache.Key]admin.View{}, map[string]string{}
 	for _, e := range d.Cache.Entries() {
 		id := e.Key.Identity
 		if users[id] == "" {
 			users[id] = d.Identities.Name(id)
 		}
-		if view := d.describe(e, users[id]); (e.Stored || e.Stale || e.Withheld || e.Oversize) && filter.Matches(view) {
+		if view := d.describe(e, users[id]); (e.Stored || e.Stale || e.Denied || e.Oversize) && filter.Matches(view) {
 			views[e.Key] = view
 		}
 	}
@@ -152,7 +152,7 @@ func (d *daemon) purgeCache(ctx context.Context, filter admin.Filter) admin.Purg
 		return picked && (view.State != "withheld" || e.Stored || filter == admin.Filter{})
 	})}
 	purged.Tokens = d.Replayer.Tokens.Erase(func(id string, token replay.TokenInfo) bool {
-		q := token.Question
+		q := token.Key
 		return filter.Matches(admin.View{User: d.Identities.Name(id), Client: "kubelet", Resource: replay.TokenResource, Namespace: q.Namespace, Name: q.Pod})
 	})
 	if filter == (admin.Filter{User: filter.User}) {

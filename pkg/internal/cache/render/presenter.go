@@ -70,7 +70,7 @@ func (p presenter) serves() bool {
 }
 
 func (p presenter) wholeType() wire.Type {
-	return wire.Type{APIVersion: p.info.Query.Resource.APIVersion(), Kind: p.answer.Shape.Kind}
+	return wire.Type{APIVersion: p.info.Query.Resource.APIVersion(), Kind: p.answer.RESTMapping.Kind}
 }
 
 func (p presenter) itemType() (wire.Type, error) {
@@ -79,7 +79,7 @@ func (p presenter) itemType() (wire.Type, error) {
 		return MetadataType, nil
 	case p.format.Form.IsTable():
 		return tableType, nil
-	case p.answer.Shape.Kind == "":
+	case p.answer.RESTMapping.Kind == "":
 		return wire.Type{}, errUnknownType
 	}
 	return p.wholeType(), nil
@@ -95,10 +95,10 @@ func (p presenter) listHead() (wire.ListHead, error) {
 		if p.answer.Form.IsTable() {
 			head.Columns = p.answer.Columns
 		}
-	case p.answer.Shape.ListKind == "":
+	case p.answer.RESTMapping.ListKind == "":
 		return head, errUnknownType
 	default:
-		head.Type.Kind = p.answer.Shape.ListKind
+		head.Type.Kind = p.answer.RESTMapping.ListKind
 	}
 	return head, nil
 }

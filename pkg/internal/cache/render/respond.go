@@ -165,7 +165,7 @@ func Watch(info *request.Info, answer *cache.Answer, begin Begin) (format reques
 }
 
 func (p presenter) endOfInitialEvents() ([]byte, error) {
-	if !p.info.Streamed || !p.info.Bookmarks {
+	if !p.info.WatchList || !p.info.Bookmarks {
 		return nil, nil
 	}
 	if p.format.Form.IsTable() || p.answer.RV == 0 {

@@ -27,14 +27,14 @@ type Document struct {
 	Resource string
 }
 
-// DocumentQuestion is a request for a document.
-type DocumentQuestion struct {
+// DocumentKey is a request for a document.
+type DocumentKey struct {
 	Path   string `json:"path"`
 	Accept string `json:"accept"`
 }
 
 type documentInfo struct {
-	DocumentQuestion
+	DocumentKey
 	Code        int    `json:"code"`
 	ContentType string `json:"contentType"`
 	ETag        string `json:"etag,omitempty"`
@@ -42,18 +42,18 @@ type documentInfo struct {
 	Resource    string `json:"resource,omitempty"`
 }
 
-// AskDocument drops what has no bearing on the answer. A stale OpenAPI hash
+// DocumentKeyOf drops what has no bearing on the answer. A stale OpenAPI hash
 // only redirects to the current document, which is the one that is kept.
-func AskDocument(target *url.URL, accept string) DocumentQuestion {
-	return DocumentQuestion{Path: strings.TrimSuffix(target.Path, "/"), Accept: strings.ReplaceAll(accept, " ", "")}
+func DocumentKeyOf(target *url.URL, accept string) DocumentKey {
+	return DocumentKey{Path: strings.TrimSuffix(target.Path, "/"), Accept: strings.ReplaceAll(accept, " ", "")}
 }
 
 // compressAbove keeps OpenAPI's megabytes off the flash.
 const compressAbove = 8 << 10
 
 // Record keeps a document. An answer of the other kind, found or not, outdates all that were kept for its path.
-func (d Documents) Record(owner Owner, question DocumentQuestion, document Document) {
-	info := documentInfo{DocumentQuestion: question, Code: document.Code, ContentType: document.ContentType, ETag: document.ETag, Resource: document.Resource}
+func (d Documents) Record(owner Owner, question DocumentKey, document Document) {
+	info := documentInfo{DocumentKey: question, Code: document.Code, ContentType: document.ContentType, ETag: document.ETag, Resource: document.Resource}
 	body := document.Body
 	if len(body) > compressAbove {
 		var packed bytes.Buffer
@@ -72,18 +72,18 @@ func (d Documents) Record(owner Owner, question DocumentQuestion, document Docum
 }
 
 // Refused forgets a path that upstream now refuses.
-func (d Documents) Refused(id string, question DocumentQuestion) {
+func (d Documents) Refused(id string, question DocumentKey) {
 	d.forget(func(l label[documentInfo]) bool { return l.Identity == id && l.Info.Path == question.Path })
 }
 
 // Stored returns the ETag of the answer to the very same question, and when it was recorded.
-func (d Documents) Stored(id string, question DocumentQuestion) (etag string, recorded time.Time, ok bool) {
+func (d Documents) Stored(id string, question DocumentKey) (etag string, recorded time.Time, ok bool) {
 	l, ok := d.label(keyOf(id, question))
 	return l.Info.ETag, l.Recorded, ok
 }
 
 // Replay returns the answer to the same question, or else one for the same path that the client accepts.
-func (d Documents) Replay(id string, question DocumentQuestion) (Document, bool) {
+func (d Documents) Replay(id string, question DocumentKey) (Document, bool) {
 	key := keyOf(id, question)
 	if _, ok := d.label(key); !ok {
 		key = d.acceptable(id, question)
@@ -99,7 +99,7 @@ func (d Documents) Replay(id string, question DocumentQuestion) (Document, bool)
 	return Document{Code: l.Info.Code, ContentType: l.Info.ContentType, ETag: l.Info.ETag, Body: body, Recorded: l.Recorded}, ok
 }
 
-func (d Documents) acceptable(id string, question DocumentQuestion) string {
+func (d Documents) acceptable(id string, question DocumentKey) string {
 	accept := question.Accept
 	if accept == "" {
 		accept = "*/*"

@@ -10,15 +10,15 @@ import (
 
 // Row keys are hashes of JSON, so a renamed tag or a reordered field would hide every row that a release stored.
 func TestRowKeysAreThoseOfFormat1(t *testing.T) {
-	token := TokenQuestion{Namespace: "ns", ServiceAccount: "sa", Pod: "p", PodUID: "u"}
+	token := TokenKey{Namespace: "ns", ServiceAccount: "sa", Pod: "p", PodUID: "u"}
 	vault := token
 	vault.Audiences, vault.Seconds = []string{"vault"}, 600
-	tokenReview := ReviewQuestion{Token: "t", Audiences: []string{"a"}}
-	accessReview := ReviewQuestion{Access: &authorizationv1.SubjectAccessReviewSpec{
+	tokenReview := ReviewKey{Token: "t", Audiences: []string{"a"}}
+	accessReview := ReviewKey{Access: &authorizationv1.SubjectAccessReviewSpec{
 		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Resource: "nodes", Subresource: "proxy"},
 		User:               "u", Groups: []string{"g"},
 	}}
-	document := DocumentQuestion{Path: "/apis", Accept: "application/json"}
+	document := DocumentKey{Path: "/apis", Accept: "application/json"}
 	pods := request.Query{Resource: request.Core("pods"), Form: request.Whole}
 	refusal := RequestKey{Verb: request.Get, Query: pods, Subresource: "status", Detail: "d"}
 	for name, key := range map[string]struct{ got, want string }{

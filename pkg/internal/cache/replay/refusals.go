@@ -34,8 +34,8 @@ func KeyOf(info *request.Info, path string) RequestKey {
 	return key
 }
 
-// QuestionKey returns the key of a TokenRequest or a review.
-func QuestionKey[Q TokenQuestion | ReviewQuestion](info *request.Info, question Q) RequestKey {
+// KeyOfPost returns the key of a TokenRequest or a review.
+func KeyOfPost[Q TokenKey | ReviewKey](info *request.Info, question Q) RequestKey {
 	key := KeyOf(info, "")
 	key.Detail = keyOf("", question)
 	return key

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 )
 
-var node = Owner{Identity: "node", Essential: true}
+var node = Owner{Identity: "node", IsNodeIdentity: true}
 
 // afterRestart returns a new Replayer on what record left on disk.
 func afterRestart(t *testing.T, record func(*Replayer)) *Replayer {
@@ -59,7 +59,7 @@ func TestAReviewIsReplayedButItsTokenIsNotStored(t *testing.T) {
 		token    string
 		replayed bool
 	}{{wire.JSON, "reviewed-token", true}, {wire.Protobuf, "reviewed-token", true}, {wire.JSON, "reviewed-token<escaped>", false}} {
-		question := ReviewQuestion{Token: c.token}
+		question := ReviewKey{Token: c.token}
 		answer := answerOf("TokenReview", &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: c.token}}, c.encoding)
 		r := afterRestart(t, func(r *Replayer) { r.Reviews.Record(node, question, answer) })
 		got, _, ok := r.Reviews.Replay(node.Identity, question)
@@ -73,7 +73,7 @@ func TestAReviewIsReplayedButItsTokenIsNotStored(t *testing.T) {
 			}
 		})
 		_, _, toOther := r.Reviews.Replay("pod", question)
-		_, _, forOther := r.Reviews.Replay(node.Identity, ReviewQuestion{Token: c.token, Audiences: []string{"other"}})
+		_, _, forOther := r.Reviews.Replay(node.Identity, ReviewKey{Token: c.token, Audiences: []string{"other"}})
 		if toOther || forOther {
 			t.Errorf("%+v: replayed to another caller: %v, for another audience: %v", c, toOther, forOther)
 		}
@@ -90,7 +90,7 @@ func TestAReviewWithAnUnknownFieldIsNoQuestion(t *testing.T) {
 }
 
 func TestAPodsTokenAnswersOnlyTheVerySameRequest(t *testing.T) {
-	ask := func(account, uid, audiences string) TokenQuestion {
+	ask := func(account, uid, audiences string) TokenKey {
 		body := `{"spec":{"audiences":[` + audiences + `],"boundObjectRef":{"kind":"Pod","name":"p","uid":"` + uid + `"}}}`
 		question, ok := ParseTokenRequest(request.Query{Namespace: "ns", Name: account}, wire.MediaJSON, []byte(body))
 		if ok != (uid != "") {
@@ -100,15 +100,15 @@ func TestAPodsTokenAnswersOnlyTheVerySameRequest(t *testing.T) {
 	}
 	asked := ask("sa", "1", `"a","b"`)
 	answer := answerOf("TokenRequest", &authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{Token: "issued"}}, wire.Protobuf)
-	r := afterRestart(t, func(r *Replayer) { r.Tokens.Record(node, asked, answer, "issued") })
-	replayed := func(id string, question TokenQuestion) bool {
+	r := afterRestart(t, func(r *Replayer) { r.Tokens.Record(node, TokenInfo{Key: asked}, answer) })
+	replayed := func(id string, question TokenKey) bool {
 		got, _, ok := r.Tokens.Replay(id, question)
 		return ok && IssuedToken(got) == "issued"
 	}
 	if !replayed(node.Identity, ask("sa", "1", `"b","a"`)) || replayed("pod", asked) {
 		t.Error("the token should go to its owner, and to nobody else")
 	}
-	for _, other := range []TokenQuestion{ask("admin", "1", `"a","b"`), ask("sa", "2", `"a","b"`), ask("sa", "", `"a","b"`), ask("sa", "1", `"a"`)} {
+	for _, other := range []TokenKey{ask("admin", "1", `"a","b"`), ask("sa", "2", `"a","b"`), ask("sa", "", `"a","b"`), ask("sa", "1", `"a"`)} {
 		if replayed(node.Identity, other) {
 			t.Errorf("replayed for %+v", other)
 		}
@@ -122,18 +122,18 @@ func TestADocumentGoesOnlyToAClientThatAcceptsIt(t *testing.T) {
 	const aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 	body := bytes.Repeat([]byte("large "), compressAbove)
 	r := afterRestart(t, func(r *Replayer) {
-		r.Documents.Record(node, DocumentQuestion{"/apis", aggregated}, Document{Code: http.StatusOK, ContentType: aggregated, Body: body})
+		r.Documents.Record(node, DocumentKey{"/apis", aggregated}, Document{Code: http.StatusOK, ContentType: aggregated, Body: body})
 	})
 	for accept, want := range map[string]bool{aggregated: true, "text/html," + aggregated: true, wire.MediaJSON: false, "": false} {
-		if got, ok := r.Documents.Replay(node.Identity, DocumentQuestion{"/apis", accept}); ok != want || ok && !bytes.Equal(got.Body, body) {
+		if got, ok := r.Documents.Replay(node.Identity, DocumentKey{"/apis", accept}); ok != want || ok && !bytes.Equal(got.Body, body) {
 			t.Errorf("Accept %q: got %d bytes, %v", accept, len(got.Body), ok)
 		}
 	}
-	if _, ok := r.Documents.Replay("pod", DocumentQuestion{"/apis", aggregated}); ok {
+	if _, ok := r.Documents.Replay("pod", DocumentKey{"/apis", aggregated}); ok {
 		t.Error("replayed to another caller")
 	}
-	r.Documents.Record(node, DocumentQuestion{"/apis", ""}, Document{Code: http.StatusNotFound, Body: []byte("gone")})
-	if got, _ := r.Documents.Replay(node.Identity, DocumentQuestion{"/apis", aggregated}); got.Code != http.StatusNotFound {
+	r.Documents.Record(node, DocumentKey{"/apis", ""}, Document{Code: http.StatusNotFound, Body: []byte("gone")})
+	if got, _ := r.Documents.Replay(node.Identity, DocumentKey{"/apis", aggregated}); got.Code != http.StatusNotFound {
 		t.Errorf("after a 404, got %d", got.Code)
 	}
 }
@@ -143,9 +143,9 @@ func TestMadeUpTokensDoNotPushOutAdmittedOnes(t *testing.T) {
 	reviews := Reviews{newShelf[reviewInfo](s, "reviews", limits{count: 3, bytes: 1 << 20})}
 	for _, token := range []string{"real", "junk-1", "junk-2", "junk-3", "junk-4"} {
 		review := &authenticationv1.TokenReview{Status: authenticationv1.TokenReviewStatus{Authenticated: token == "real"}}
-		reviews.Record(node, ReviewQuestion{Token: token}, answerOf("TokenReview", review, wire.JSON))
+		reviews.Record(node, ReviewKey{Token: token}, answerOf("TokenReview", review, wire.JSON))
 	}
-	if _, _, ok := reviews.Replay(node.Identity, ReviewQuestion{Token: "real"}); !ok {
+	if _, _, ok := reviews.Replay(node.Identity, ReviewKey{Token: "real"}); !ok {
 		t.Fatal("the admitted caller is forgotten")
 	}
 }

@@ -56,8 +56,8 @@ func storesReview(stores func(resource string) bool, resource string) bool {
 	return stores(tokenReviews.String()) && stores(accessReviews.String())
 }
 
-// ReviewQuestion is a review, in canonical form.
-type ReviewQuestion struct {
+// ReviewKey is a review, in canonical form.
+type ReviewKey struct {
 	// Token is the one that a TokenReview asks about. Only the question's hash is stored.
 	Token     string                                   `json:"token,omitempty"`
 	Audiences []string                                 `json:"audiences,omitempty"`
@@ -72,12 +72,12 @@ type ReviewQuestion struct {
 }
 
 // IsStored reports whether the cache policy lets the answer be stored.
-func (q ReviewQuestion) IsStored(stores func(resource string) bool) bool {
+func (q ReviewKey) IsStored(stores func(resource string) bool) bool {
 	return storesReview(stores, q.Resource)
 }
 
 // ParseReview fails if decoding would drop any part of the question. caller is the pod that asks, if it is one.
-func ParseReview(info *request.Info, caller types.UID, contentType string, body []byte) (ReviewQuestion, bool) {
+func ParseReview(info *request.Info, caller types.UID, contentType string, body []byte) (ReviewKey, bool) {
 	encoding, ok := wire.EncodingOf(contentType)
 	if !ok {
 		encoding = wire.JSON
@@ -87,14 +87,14 @@ func ParseReview(info *request.Info, caller types.UID, contentType string, body 
 	object.Type = wire.Type{APIVersion: resource.APIVersion(), Kind: reviewKinds[resource]}
 	message, err := scheme.New(object.Type)
 	if parseErr != nil || err != nil || scheme.Decode(object.Item, message) != nil || !render.DecodesWhole(object) {
-		return ReviewQuestion{}, false
+		return ReviewKey{}, false
 	}
-	question := ReviewQuestion{Resource: resource.String()}
+	question := ReviewKey{Resource: resource.String()}
 	switch review := message.(type) {
 	case *authenticationv1.TokenReview:
-		return ReviewQuestion{Token: review.Spec.Token, Audiences: review.Spec.Audiences}, review.Spec.Token != ""
+		return ReviewKey{Token: review.Spec.Token, Audiences: review.Spec.Audiences}, review.Spec.Token != ""
 	case *authorizationv1.SubjectAccessReview:
-		return ReviewQuestion{Access: &review.Spec}, true
+		return ReviewKey{Access: &review.Spec}, true
 	case *authorizationv1.LocalSubjectAccessReview:
 		question.Namespace, question.Access = info.Query.Namespace, &review.Spec
 	case *authorizationv1.SelfSubjectAccessReview:
@@ -114,7 +114,7 @@ type storedReview struct {
 }
 
 // Record keeps an answer.
-func (r Reviews) Record(owner Owner, question ReviewQuestion, answer wire.Object) {
+func (r Reviews) Record(owner Owner, question ReviewKey, answer wire.Object) {
 	stored := storedReview{Encoding: answer.Item.Encoding, Parts: [][]byte{answer.Append(nil)}}
 	row := label[reviewInfo]{Owner: owner, Info: reviewInfo{question.Resource}}
 	if question.Token != "" {
@@ -134,7 +134,7 @@ func (r Reviews) Record(owner Owner, question ReviewQuestion, answer wire.Object
 }
 
 // Replay returns the last answer to the very same question.
-func (r Reviews) Replay(id string, question ReviewQuestion) (wire.Object, time.Time, bool) {
+func (r Reviews) Replay(id string, question ReviewKey) (wire.Object, time.Time, bool) {
 	l, body, ok := r.get(keyOf(id, question))
 	var stored storedReview
 	if !ok || json.Unmarshal(body, &stored) != nil {
@@ -145,4 +145,4 @@ func (r Reviews) Replay(id string, question ReviewQuestion) (wire.Object, time.T
 }
 
 // Refused forgets the answer to a question that upstream now refuses.
-func (r Reviews) Refused(id string, question ReviewQuestion) { r.remove(keyOf(id, question)) }
+func (r Reviews) Refused(id string, question ReviewKey) { r.remove(keyOf(id, question)) }

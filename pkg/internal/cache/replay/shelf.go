@@ -12,8 +12,8 @@ import (
 
 // Owner is whose an answer is.
 type Owner struct {
-	Identity  string `json:"identity"`
-	Essential bool   `json:"essential,omitempty"`
+	Identity       string `json:"identity"`
+	IsNodeIdentity bool   `json:"essential,omitempty"`
 }
 
 // limits hold for each essential identity, and for all the others together.
@@ -99,7 +99,7 @@ func (s *shelf[I]) evictOne(owner Owner) bool {
 	var largest holding
 	holdings := map[string]holding{}
 	for key, l := range s.labels {
-		if l.Owner != owner && (owner.Essential || l.Essential) {
+		if l.Owner != owner && (owner.IsNodeIdentity || l.IsNodeIdentity) {
 			continue
 		}
 		total.count, total.bytes = total.count+1, total.bytes+l.Size

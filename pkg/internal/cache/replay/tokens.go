@@ -10,14 +10,13 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 // TokenResource is how the cache policy names pod tokens.
 const TokenResource = "serviceaccounts/token"
 
-// TokenQuestion is a TokenRequest, in canonical form.
-type TokenQuestion struct {
+// TokenKey is a TokenRequest, in canonical form.
+type TokenKey struct {
 	Namespace      string   `json:"namespace"`
 	ServiceAccount string   `json:"serviceAccount"`
 	Pod            string   `json:"pod"`
@@ -30,7 +29,7 @@ type TokenQuestion struct {
 
 // TokenInfo describes a stored token.
 type TokenInfo struct {
-	Question TokenQuestion `json:"question"`
+	Key      TokenKey      `json:"question"`
 	Encoding wire.Encoding `json:"encoding"`
 	// Hash is the token's identity.Hash.
 	Hash    string    `json:"hash"`
@@ -46,19 +45,19 @@ func IsTokenRequest(info *request.Info) bool {
 }
 
 // ParseTokenRequest fails for a token that is bound to an object without its UID, since the name may pass to another.
-func ParseTokenRequest(query request.Query, contentType string, body []byte) (TokenQuestion, bool) {
+func ParseTokenRequest(query request.Query, contentType string, body []byte) (TokenKey, bool) {
 	var asked authenticationv1.TokenRequest
 	if scheme.DecodeBody(contentType, body, &asked) != nil {
-		return TokenQuestion{}, false
+		return TokenKey{}, false
 	}
-	question := TokenQuestion{
+	question := TokenKey{
 		Namespace: query.Namespace, ServiceAccount: query.Name,
 		Audiences: slices.Sorted(slices.Values(asked.Spec.Audiences)), Seconds: ptr.Deref(asked.Spec.ExpirationSeconds, 0),
 	}
 	switch bound := asked.Spec.BoundObjectRef; {
 	case bound == nil:
 	case bound.UID == "":
-		return TokenQuestion{}, false
+		return TokenKey{}, false
 	case bound.Kind == "Pod":
 		question.Pod, question.PodUID = bound.Name, string(bound.UID)
 	default:
@@ -76,14 +75,14 @@ func IssuedToken(answer wire.Object) string {
 	return issued.Status.Token
 }
 
-// Record keeps an answer that holds the given token.
-func (t Tokens) Record(owner Owner, question TokenQuestion, answer wire.Object, token string) {
-	info := TokenInfo{Question: question, Encoding: answer.Item.Encoding, Hash: identity.Hash(token), Expires: identity.Expiry(token)}
-	t.put(keyOf(owner.Identity, question), label[TokenInfo]{Owner: owner, Info: info}, answer.Append(nil))
+// Record keeps the answer that holds the token which info describes.
+func (t Tokens) Record(owner Owner, info TokenInfo, answer wire.Object) {
+	info.Encoding = answer.Item.Encoding
+	t.put(keyOf(owner.Identity, info.Key), label[TokenInfo]{Owner: owner, Info: info}, answer.Append(nil))
 }
 
 // Replay returns the last answer to the very same question.
-func (t Tokens) Replay(id string, question TokenQuestion) (wire.Object, time.Time, bool) {
+func (t Tokens) Replay(id string, question TokenKey) (wire.Object, time.Time, bool) {
 	l, body, ok := t.get(keyOf(id, question))
 	if !ok {
 		return wire.Object{}, l.Recorded, false
@@ -93,7 +92,7 @@ func (t Tokens) Replay(id string, question TokenQuestion) (wire.Object, time.Tim
 }
 
 // Refused forgets the answer to a question that upstream now refuses.
-func (t Tokens) Refused(id string, question TokenQuestion) { t.remove(keyOf(id, question)) }
+func (t Tokens) Refused(id string, question TokenKey) { t.remove(keyOf(id, question)) }
 
 // Erase removes the tokens that pick chooses, and returns how many.
 func (t Tokens) Erase(pick func(identity string, info TokenInfo) bool) int {

@@ -152,7 +152,7 @@ func (c *Controller) survey() survey {
 
 // protects picks what a boot needs, however long it has gone unread.
 func (u survey) protects(e cache.Entry) bool {
-	if !e.Client.Essential {
+	if !e.Client.IsNodeIdentity {
 		return false
 	}
 	query := e.Key.Query
@@ -164,7 +164,7 @@ func (u survey) protects(e cache.Entry) bool {
 
 func (c *Controller) isUnused(u survey, e cache.Entry) bool {
 	resource := e.Key.Query.Resource
-	forPods := e.Single && e.Listed && e.Client.Product == "kubelet" && (resource == workload.Secrets || resource == workload.ConfigMaps)
+	forPods := e.Single && e.Listed && e.Client.UserAgent == "kubelet" && (resource == workload.Secrets || resource == workload.ConfigMaps)
 	switch {
 	case e.Watched || u.protects(e):
 		return false
@@ -180,7 +180,7 @@ func (c *Controller) eraseTokens(u survey) {
 	orphans, hashes := map[string]bool{}, map[string]bool{}
 	now := c.Pool.LastContact()
 	erased := c.Replayer.Tokens.Erase(func(id string, token replay.TokenInfo) bool {
-		uid := token.Question.PodUID
+		uid := token.Key.PodUID
 		if uid == "" {
 			// A token that is bound to no pod goes when it expires, unless a start would ask for it again.
 			return !token.Expires.IsZero() && token.Expires.Before(now) && !u.reads.IncludesIdentity(id)

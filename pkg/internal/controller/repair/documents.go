@@ -16,11 +16,11 @@ import (
 const aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 
 // discovery is all that kubectl needs before it can read anything.
-var discovery = []replay.DocumentQuestion{{Path: "/version", Accept: wire.MediaJSON}, {Path: "/api", Accept: aggregated}, {Path: "/apis", Accept: aggregated}}
+var discovery = []replay.DocumentKey{{Path: "/version", Accept: wire.MediaJSON}, {Path: "/api", Accept: aggregated}, {Path: "/apis", Accept: aggregated}}
 
 // WantDocument has one document fetched for a client.
-func (c *Controller) WantDocument(client cache.Client, question replay.DocumentQuestion) {
-	c.queue.Add(task{job: fetchDocument, owner: replay.Owner{Identity: client.Identity, Essential: client.Essential}, document: question})
+func (c *Controller) WantDocument(client cache.Client, question replay.DocumentKey) {
+	c.queue.Add(task{job: fetchDocument, owner: replay.Owner{Identity: client.Identity, IsNodeIdentity: client.IsNodeIdentity}, document: question})
 }
 
 // WantDiscovery keeps discovery stored for an identity that kubectl may be run
@@ -40,7 +40,7 @@ func (c *Controller) WantDiscovery(client cache.Client) {
 	}
 }
 
-func (c *Controller) fetchDocument(ctx context.Context, credential upstream.Credential, owner replay.Owner, question replay.DocumentQuestion) error {
+func (c *Controller) fetchDocument(ctx context.Context, credential upstream.Credential, owner replay.Owner, question replay.DocumentKey) error {
 	documents := c.Replayer.Documents
 	etag, _, _ := documents.Stored(owner.Identity, question)
 	get := fetch.Request{Credential: credential, Path: question.Path, Accept: question.Accept, ETag: etag}

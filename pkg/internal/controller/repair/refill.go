@@ -55,7 +55,7 @@ func (c *Controller) noteRefill(entry cache.Entry) {
 
 func (c *Controller) refill(ctx context.Context, credential upstream.Credential, key cache.Key) error {
 	entry, ok := c.Cache.Entry(key)
-	if !ok || entry.Withheld {
+	if !ok || entry.Denied {
 		return nil
 	}
 	again := task{job: refill, key: key}
@@ -74,7 +74,7 @@ func (c *Controller) refill(ctx context.Context, credential upstream.Credential,
 			c.queue.AddAfter(again, c.delay(key))
 		}
 	}
-	if entry.Undescribed {
+	if entry.NeedsRESTMapping {
 		return c.describe(ctx, credential, key.Query)
 	}
 	return nil
@@ -90,11 +90,11 @@ func (c *Controller) fetchView(ctx context.Context, credential upstream.Credenti
 			return nil
 		}
 	}
-	mark := c.Cache.Mark(entry.Key)
+	mark := c.Cache.Checkpoint(entry.Key)
 	if mark == nil {
 		return nil
 	}
-	list := mark.Refill(entry.Encoding)
+	list := mark.Relist(entry.Encoding)
 	head, err := c.Client.List(ctx, fetch.ForQuery(credential, query, entry.Encoding), func(item wire.Item) error {
 		if list.Failed() {
 			return errNotKept
@@ -136,14 +136,14 @@ func (c *Controller) fetchObject(ctx context.Context, credential upstream.Creden
 // describe asks for the facts about a resource that its answers have not shown.
 func (c *Controller) describe(ctx context.Context, credential upstream.Credential, query request.Query) error {
 	resource := query.Resource
-	if shape := c.Cache.Shape(resource); shape.ListKind == "" && query.Form == request.Whole {
+	if shape := c.Cache.RESTMapping(resource); shape.ListKind == "" && query.Form == request.Whole {
 		head, err := c.Client.Page(ctx, fetch.ForQuery(credential, query, wire.Protobuf), 1, "", func(wire.Item) error { return nil })
 		if err != nil {
 			return err
 		}
-		c.Cache.Describe(resource, cache.Shape{ListKind: head.Type.Kind})
+		c.Cache.AddRESTMapping(resource, cache.RESTMapping{ListKind: head.Type.Kind})
 	}
-	if shape := c.Cache.Shape(resource); shape.Scope != "" && (shape.Kind != "" || query.Form != request.Whole) {
+	if shape := c.Cache.RESTMapping(resource); shape.Scope != "" && (shape.Kind != "" || query.Form != request.Whole) {
 		return nil
 	}
 	served, err := fetch.JSON[metav1.APIResourceList](ctx, c.Client, fetch.Request{Credential: credential, Path: resource.Root()})
@@ -151,11 +151,11 @@ func (c *Controller) describe(ctx context.Context, credential upstream.Credentia
 		if r.Name != resource.Plural {
 			continue
 		}
-		shape := cache.Shape{Kind: r.Kind, Scope: cache.ClusterScoped}
+		shape := cache.RESTMapping{Kind: r.Kind, Scope: cache.ClusterScoped}
 		if r.Namespaced {
 			shape.Scope = cache.Namespaced
 		}
-		c.Cache.Describe(resource, shape)
+		c.Cache.AddRESTMapping(resource, shape)
 	}
 	return err
 }

@@ -41,7 +41,7 @@ type task struct {
 	job      job
 	key      cache.Key
 	owner    replay.Owner
-	document replay.DocumentQuestion
+	document replay.DocumentKey
 }
 
 // Controller implements cache-repair.

@@ -23,8 +23,8 @@ type versions map[string]wire.RV
 // verify compares a view with upstream by metadata alone, and has it refilled if they differ.
 func (c *Controller) verify(ctx context.Context, credential upstream.Credential, key cache.Key) error {
 	entry, ok := c.Cache.Entry(key)
-	mark := c.Cache.Mark(key)
-	if !ok || mark == nil || entry.Stale || entry.Withheld || !entry.Stored {
+	mark := c.Cache.Checkpoint(key)
+	if !ok || mark == nil || entry.Stale || entry.Denied || !entry.Stored {
 		return nil
 	}
 	theirs, rv, err := c.upstreamVersions(ctx, credential, entry)
@@ -42,7 +42,7 @@ func (c *Controller) verify(ctx context.Context, credential upstream.Credential,
 		if c.Store.Sync(ctx); !c.differs(key, theirs, rv) {
 			return nil
 		}
-		c.Log.Warn("a watched view differs from upstream, and is fetched again", "resource", key.Query.Resource.String(), "client", entry.Client.Product)
+		c.Log.Warn("a watched view differs from upstream, and is fetched again", "resource", key.Query.Resource.String(), "client", entry.Client.UserAgent)
 	}
 	c.Cache.MarkStale(key, entry.Watched)
 	return nil
@@ -96,7 +96,7 @@ func (c *Controller) queueRestoreChecks() {
 	furthest := map[cache.Key]cache.Entry{}
 	for _, entry := range c.Cache.Entries() {
 		family := cache.Key{Identity: entry.Key.Identity, Query: request.Query{Resource: entry.Key.Query.Resource}}
-		if entry.Listed && !entry.Withheld && entry.RV > furthest[family].RV {
+		if entry.Listed && !entry.Denied && entry.RV > furthest[family].RV {
 			furthest[family] = entry
 		}
 	}
@@ -106,7 +106,7 @@ func (c *Controller) queueRestoreChecks() {
 }
 
 func (c *Controller) checkRestore(ctx context.Context, credential upstream.Credential, key cache.Key) error {
-	mark := c.Cache.Mark(key)
+	mark := c.Cache.Checkpoint(key)
 	if mark == nil {
 		return nil
 	}

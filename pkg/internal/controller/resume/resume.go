@@ -27,13 +27,13 @@ var ErrListInFull = errors.New("the view cannot be caught up")
 
 // Worthwhile reports whether the view is one to try CatchUp on.
 func Worthwhile(e cache.Entry) bool {
-	return e.Stored && e.RV != 0 && e.Bytes >= minBytes && e.Listed && !e.Withheld && !e.Oversize && !e.Doubted
+	return e.Stored && e.RV != 0 && e.Bytes >= minBytes && e.Listed && !e.Denied && !e.Oversize && !e.NeedsRelist
 }
 
 // CatchUp returns a version that upstream had reached after the call began, and that the view on disk has reached too.
 func CatchUp(ctx context.Context, c *cache.Cache, client fetch.Client, credential upstream.Credential, key cache.Key) (wire.RV, error) {
-	c.Settle(ctx)
-	mark := c.Mark(key)
+	c.Flush(ctx)
+	mark := c.Checkpoint(key)
 	entry, _ := c.Entry(key)
 	if mark == nil || !Worthwhile(entry) {
 		return 0, ErrListInFull
@@ -46,7 +46,7 @@ func CatchUp(ctx context.Context, c *cache.Cache, client fetch.Client, credentia
 	if mark.Compare(target); target < entry.RV {
 		return 0, ErrListInFull
 	}
-	watch := mark.Follow(entry.RV)
+	watch := mark.Watch(entry.RV)
 	defer watch.Close()
 	if entry.RV < target {
 		ctx, cancel := context.WithTimeout(ctx, within)
@@ -58,7 +58,7 @@ func CatchUp(ctx context.Context, c *cache.Cache, client fetch.Client, credentia
 		}
 	}
 	mark.CaughtUp(ctx)
-	if entry, _ = c.Entry(key); entry.RV < target || entry.Doubted {
+	if entry, _ = c.Entry(key); entry.RV < target || entry.NeedsRelist {
 		return 0, ErrListInFull
 	}
 	return target, nil

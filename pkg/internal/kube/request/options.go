@@ -29,8 +29,8 @@ type Options struct {
 	Timeout  time.Duration
 	// Bookmarks is allowWatchBookmarks.
 	Bookmarks bool
-	// Streamed is sendInitialEvents=true, and SkipInitial sendInitialEvents=false.
-	Streamed    bool
+	// WatchList is sendInitialEvents=true, and SkipInitial sendInitialEvents=false.
+	WatchList   bool
 	SkipInitial bool
 	DryRun      bool
 	// ObjectRows is includeObject=Object, and BareRows includeObject=None.
@@ -42,7 +42,7 @@ type Options struct {
 func (o Options) Consistent() bool { return o.RV == 0 && !o.AnyRV }
 
 // WantsInitialEvents reports whether a watch starts with the existing objects.
-func (o Options) WantsInitialEvents() bool { return o.Streamed || o.RV == 0 && !o.SkipInitial }
+func (o Options) WantsInitialEvents() bool { return o.WatchList || o.RV == 0 && !o.SkipInitial }
 
 func (o Options) tableForm() Form {
 	if o.ObjectRows {
@@ -112,7 +112,7 @@ func (info *Info) parseListOptions(values url.Values) {
 	if values.Has("sendInitialEvents") {
 		send := isTrue(values, "sendInitialEvents")
 		options.SendInitialEvents = &send
-		info.Streamed, info.SkipInitial = send, !send
+		info.WatchList, info.SkipInitial = send, !send
 	}
 	if errs := validation.ValidateListOptions(&options, true); len(errs) > 0 {
 		info.Invalid = apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", errs)

@@ -14,9 +14,9 @@ type Outcome struct {
 	Body []byte
 
 	Identity, User string
-	Essential      bool
-	// IsNode is set for this node's own identity.
-	IsNode bool
+	IsNodeIdentity bool
+	// IsThisNode is set for this node's own identity.
+	IsThisNode bool
 	// Pod is the pod that the caller's token is bound to, if any.
 	Pod types.UID
 

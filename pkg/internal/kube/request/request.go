@@ -44,8 +44,8 @@ type Info struct {
 	Options
 	// Formats is what the client accepts, best first.
 	Formats []Format
-	// Product is the User-Agent's product name. It proves nothing.
-	Product      string
+	// UserAgent is that header up to its first slash, such as kubelet. It proves nothing.
+	UserAgent    string
 	Gzip         bool
 	Upgrade      bool
 	Impersonated bool
@@ -58,10 +58,10 @@ type Info struct {
 // Parse never fails: online even a malformed request is upstream's to answer.
 func Parse(r *http.Request) *Info {
 	info := &Info{
-		Verb:    Other,
-		Product: product(r.UserAgent()),
-		Gzip:    acceptsGzip(r.Header.Get("Accept-Encoding")),
-		Upgrade: r.Header.Get("Upgrade") != "",
+		Verb:      Other,
+		UserAgent: productName(r.UserAgent()),
+		Gzip:      acceptsGzip(r.Header.Get("Accept-Encoding")),
+		Upgrade:   r.Header.Get("Upgrade") != "",
 	}
 	for name := range r.Header {
 		if strings.HasPrefix(name, "Impersonate-") {
@@ -183,8 +183,8 @@ func (info *Info) Encoding() wire.Encoding {
 
 const maxProduct = 64
 
-// product keeps to characters that are safe in a log, a header and a terminal.
-func product(userAgent string) string {
+// productName keeps to characters that are safe in a log, a header and a terminal.
+func productName(userAgent string) string {
 	end := strings.IndexFunc(userAgent, func(c rune) bool {
 		isAlnum := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
 		return !isAlnum && c != '-' && c != '_' && c != '.'

@@ -75,8 +75,8 @@ func FuzzParse(f *testing.F) {
 		}
 		header := http.Header{"Accept": {accept}, "User-Agent": {userAgent}}
 		info := Parse(&http.Request{Method: method, URL: u, Header: header})
-		if !safe.MatchString(info.Product) {
-			t.Fatalf("product %q is not safe to log", info.Product)
+		if !safe.MatchString(info.UserAgent) {
+			t.Fatalf("product %q is not safe to log", info.UserAgent)
 		}
 		q := info.Query
 		// These two words are part of the path's own grammar.

@@ -11,7 +11,7 @@ type Saved struct {
 	Method string `json:"method"`
 	// URI is the path and the query.
 	URI         string `json:"uri"`
-	Product     string `json:"product,omitempty"`
+	UserAgent   string `json:"product,omitempty"`
 	Accept      string `json:"accept,omitempty"`
 	Upgrade     string `json:"upgrade,omitempty"`
 	ContentType string `json:"contentType,omitempty"`
@@ -24,7 +24,7 @@ func Save(info *Info, r *http.Request) Saved {
 	parameters := target.Query()
 	parameters.Del("timeout")
 	parameters.Del("timeoutSeconds")
-	if info.RV != 0 && (info.Verb != Watch || info.Streamed) {
+	if info.RV != 0 && (info.Verb != Watch || info.WatchList) {
 		parameters.Set("resourceVersion", "0")
 		if info.Verb == List {
 			parameters.Del("resourceVersionMatch")
@@ -32,7 +32,7 @@ func Save(info *Info, r *http.Request) Saved {
 	}
 	target.RawQuery = parameters.Encode()
 	return Saved{
-		Method: r.Method, URI: target.RequestURI(), Product: info.Product,
+		Method: r.Method, URI: target.RequestURI(), UserAgent: info.UserAgent,
 		Accept: r.Header.Get("Accept"), Upgrade: r.Header.Get("Upgrade"), ContentType: r.Header.Get("Content-Type"),
 	}
 }
@@ -43,7 +43,7 @@ func (s Saved) HTTP(ctx context.Context) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	for name, value := range map[string]string{"User-Agent": s.Product, "Accept": s.Accept, "Upgrade": s.Upgrade, "Content-Type": s.ContentType} {
+	for name, value := range map[string]string{"User-Agent": s.UserAgent, "Accept": s.Accept, "Upgrade": s.Upgrade, "Content-Type": s.ContentType} {
 		if value != "" {
 			r.Header.Set(name, value)
 		}

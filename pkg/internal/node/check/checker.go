@@ -98,12 +98,12 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 
 // node returns kubelet's list of pods. If there is none, the result holds only the node's identity.
 func (r *run) node() (workload.Node, bool) {
-	nodes := slices.DeleteFunc(workload.Nodes(r.Cache), func(n workload.Node) bool { return n.Name != r.Node || n.Unreadable || n.View.Withheld })
+	nodes := slices.DeleteFunc(workload.Nodes(r.Cache), func(n workload.Node) bool { return n.Name != r.Node || n.Unreadable || n.View.Denied })
 	if len(nodes) == 0 {
 		who, _ := r.Identities.Node()
-		return workload.Node{View: cache.Entry{Client: cache.Client{Identity: who.ID}.Unaided()}}, false
+		return workload.Node{View: cache.Entry{Client: cache.Client{Identity: who.ID}.InBackground()}}, false
 	}
-	node := nodes[max(0, slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.Product == "kubelet" }))]
+	node := nodes[max(0, slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.UserAgent == "kubelet" }))]
 	node.Pods = slices.DeleteFunc(node.Pods, func(pod *corev1.Pod) bool {
 		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil
 	})

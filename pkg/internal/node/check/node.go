@@ -31,8 +31,8 @@ func (r *run) checkKubeProxy() cache.Client {
 	var latest *cache.Entry
 	for i, e := range r.entries {
 		// An identity with no name has no credential that still counts.
-		if e.Client.Product == "kube-proxy" && r.Identities.Name(e.Key.Identity) != e.Key.Identity &&
-			(latest == nil || e.Client.Essential && !latest.Client.Essential || e.Client.Essential == latest.Client.Essential && e.Idle < latest.Idle) {
+		if e.Client.UserAgent == "kube-proxy" && r.Identities.Name(e.Key.Identity) != e.Key.Identity &&
+			(latest == nil || e.Client.IsNodeIdentity && !latest.Client.IsNodeIdentity || e.Client.IsNodeIdentity == latest.Client.IsNodeIdentity && e.Idle < latest.Idle) {
 			latest = &r.entries[i]
 		}
 	}
@@ -58,7 +58,7 @@ func (r *run) checkLists(code Code, client cache.Client, cure string, resources 
 
 // hasList takes any version and any selector.
 func (r *run) hasList(client cache.Client, resource string) bool {
-	return slices.ContainsFunc(r.lists(client, resource), func(q request.Query) bool { return r.isReadable(client.Unaided(), q) })
+	return slices.ContainsFunc(r.lists(client, resource), func(q request.Query) bool { return r.isReadable(client.InBackground(), q) })
 }
 
 // lists returns the client's lists of a resource across all namespaces.

@@ -81,7 +81,7 @@ func (p podCheck) checkKubeletsList(code Code, resource, neededFor string) bool 
 // checkToken looks for the stored token that kubelet would be given for a volume.
 func (p podCheck) checkToken(volume, audience string, seconds *int64) {
 	stored := slices.ContainsFunc(p.tokens, func(t replay.TokenInfo) bool {
-		q := t.Question
+		q := t.Key
 		return q.PodUID == string(p.pod.UID) && strings.Join(q.Audiences, ",") == audience && q.Seconds == ptr.Deref(seconds, 0)
 	})
 	if !stored {

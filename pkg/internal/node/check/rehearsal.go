@@ -65,7 +65,7 @@ func (p podCheck) checkStart(ctx context.Context) {
 // hasOnlyRejectedTokens leaves a token that is not stored at all to checkToken.
 func (p podCheck) hasOnlyRejectedTokens() bool {
 	own := slices.DeleteFunc(slices.Clone(p.tokens), func(t replay.TokenInfo) bool {
-		return t.Question.PodUID != string(p.pod.UID) || len(t.Question.Audiences) > 0
+		return t.Key.PodUID != string(p.pod.UID) || len(t.Key.Audiences) > 0
 	})
 	return len(own) > 0 && !slices.ContainsFunc(own, func(t replay.TokenInfo) bool { return p.Identities.Counts(t.Hash) })
 }
@@ -73,12 +73,12 @@ func (p podCheck) hasOnlyRejectedTokens() bool {
 func (r *run) checkHostPrograms(ctx context.Context) {
 	hosts := r.starts.Hosts
 	slices.SortFunc(hosts, func(a, b startup.Record) int {
-		return cmp.Or(cmp.Compare(a.Requests[0].Product, b.Requests[0].Product), cmp.Compare(a.Requests[0].User, b.Requests[0].User))
+		return cmp.Or(cmp.Compare(a.Requests[0].UserAgent, b.Requests[0].UserAgent), cmp.Compare(a.Requests[0].User, b.Requests[0].User))
 	})
 	for _, record := range hosts {
 		first := record.Requests[0]
 		for _, f := range r.rehearseAll(ctx, "", record.Requests, record.Truncated) {
-			r.add(Warning, f.code, fmt.Sprintf("client %s (%s)", first.Product, first.User), "it "+f.message, f.cure)
+			r.add(Warning, f.code, fmt.Sprintf("client %s (%s)", first.UserAgent, first.User), "it "+f.message, f.cure)
 		}
 	}
 }
@@ -142,7 +142,7 @@ func (r *run) rehearse(ctx context.Context, pod types.UID, q startup.Request) fa
 	case !r.Cache.Policy().Stores(q.Query.Resource.String()):
 		f.cure = "take " + q.Query.Resource.String() + " out of neverStore, and restart it while online"
 	case strings.Contains(answer.Why, cache.ConflictReason):
-		f.cure = fmt.Sprintf("set listConflict: keep-both for the client %s, and restart it while online", q.Product)
+		f.cure = fmt.Sprintf("set listConflict: keep-both for the client %s, and restart it while online", q.UserAgent)
 	case q.Verb == request.Other && q.Upgrade+q.Subresource != "":
 		f.cure = "have it start without that request"
 	}
@@ -150,11 +150,11 @@ func (r *run) rehearse(ctx context.Context, pod types.UID, q startup.Request) fa
 }
 
 func (r *run) ask(ctx context.Context, pod types.UID, q startup.Request) request.Rehearsal {
-	who := identity.Identity{ID: q.Identity, Name: q.User, Essential: q.Essential}
+	who := identity.Identity{ID: q.Identity, Name: q.User, IsNodeIdentity: q.IsNodeIdentity}
 	saved := q.Saved
 	if q.Verb == request.Update {
 		// The client reads the object, and sends it back.
-		read := request.Saved{Method: http.MethodGet, URI: q.Query.Path() + "/" + q.Query.Name, Product: q.Product, Accept: wire.MediaJSON}
+		read := request.Saved{Method: http.MethodGet, URI: q.Query.Path() + "/" + q.Query.Name, UserAgent: q.UserAgent, Accept: wire.MediaJSON}
 		stored := r.Rehearser.Rehearse(ctx, who, pod, read)
 		if stored.Code != http.StatusOK {
 			return stored

@@ -116,7 +116,7 @@ func (p podCheck) checkCSI(ctx context.Context, volume, name, handle string) {
 
 // registration returns why kubelet could not register a CSI driver without changing anything upstream.
 func (p podCheck) registration(ctx context.Context, driver string) error {
-	kubelet := identity.Identity{ID: p.node.View.Key.Identity, Essential: true}
+	kubelet := identity.Identity{ID: p.node.View.Key.Identity, IsNodeIdentity: true}
 	query := request.Query{Resource: csinode.Resource, Name: p.Node}
 	wait := request.Saved{Method: http.MethodGet, URI: query.Path() + "/" + p.Node + "?resourceVersion=0", Accept: wire.MediaProtobuf + "," + wire.MediaJSON}
 	if answer := p.Rehearser.Rehearse(ctx, kubelet, "", wait); answer.Code != http.StatusOK {

@@ -58,7 +58,7 @@ func (g *Guard) CheckGet(client cache.Client, info *request.Info) error {
 
 // Observe implements proxy.Observer. It notices a kubelet of another version, which lists other plugins as migrated.
 func (g *Guard) Observe(o request.Outcome) {
-	if o.Query.Resource != Resource || !o.IsNode {
+	if o.Query.Resource != Resource || !o.IsThisNode {
 		return
 	}
 	var wanted storagev1.CSINode

@@ -207,7 +207,7 @@ func (o *Overlay) Run(ctx context.Context) {
 // control plane marks them not ready during the outage, and would have the
 // Service fail between the reconnect and kubelet's next report.
 func (o *Overlay) pinReadyPods(ctx context.Context) {
-	o.options.Cache.Settle(ctx)
+	o.options.Cache.Flush(ctx)
 	nodes := workload.Nodes(o.options.Cache)
 	o.update(func(p *picture) bool {
 		for _, node := range nodes {

@@ -54,7 +54,7 @@ func (j Judge) Observe(o request.Outcome) {
 	if o.DryRun || !isCandidate(o.Info) && o.Verb != request.Delete {
 		return
 	}
-	owner := replay.Owner{Identity: o.Identity, Essential: o.Essential}
+	owner := replay.Owner{Identity: o.Identity, IsNodeIdentity: o.IsNodeIdentity}
 	if o.Offline {
 		if o.MaybeSent && o.Code == http.StatusServiceUnavailable && o.Query.Name != "" {
 			j.Writes.Record(owner, objectKey(o.Query), replay.WriteInfo{Unconfirmed: true})
@@ -137,7 +137,7 @@ func (j Judge) stored(client cache.Client, query request.Query, verb request.Ver
 
 func (j Judge) read(client cache.Client, query request.Query) (o object, err error) {
 	err = j.Cache.Read(client, cache.Read{Query: query, Get: true}, func(answer *cache.Answer) error {
-		o = object{Object: wire.Object{Type: wire.Type{APIVersion: query.Resource.APIVersion(), Kind: answer.Shape.Kind}}, form: answer.Form}
+		o = object{Object: wire.Object{Type: wire.Type{APIVersion: query.Resource.APIVersion(), Kind: answer.RESTMapping.Kind}}, form: answer.Form}
 		return answer.Scan(func(_ []byte, item wire.Item) error {
 			o.Item = item.Clone()
 			return nil

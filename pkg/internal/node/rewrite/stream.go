@@ -25,7 +25,7 @@ type Stream struct {
 
 // Stream starts on a watch whose initial events, if it has any, are still to come.
 func (l *Lens) Stream(options request.Options, encoding wire.Encoding) *Stream {
-	s := &Stream{Lens: l, encoding: encoding, bookmarks: options.Bookmarks, listing: options.Streamed, sent: map[string]wire.RV{}}
+	s := &Stream{Lens: l, encoding: encoding, bookmarks: options.Bookmarks, listing: options.WatchList, sent: map[string]wire.RV{}}
 	if !options.WantsInitialEvents() {
 		s.position, s.ordered = options.RV, options.RV != 0
 	}

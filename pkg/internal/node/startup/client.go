@@ -41,7 +41,7 @@ func (c *client) isStarting() bool {
 // listsAfresh recognizes a new start of a program on the host, of which kubelet reports nothing: an informer that was
 // running lists as it does only once, from no version.
 func (c *client) listsAfresh(o request.Outcome) bool {
-	initial := o.Query.Name == "" && o.RV == 0 && (o.Streamed || o.Verb == request.List && o.AnyRV)
+	initial := o.Query.Name == "" && o.RV == 0 && (o.WatchList || o.Verb == request.List && o.AnyRV)
 	return initial && slices.ContainsFunc(c.Requests, func(q Request) bool { return q.Verb == request.Watch && q.Query.Resource == o.Query.Resource })
 }
 

@@ -62,7 +62,7 @@ func isReport(o request.Outcome) bool {
 // describe returns the request as it is recorded. Its body is nil unless a rehearsal needs that.
 func (r *Recorder) describe(o request.Outcome) Request {
 	q := Request{
-		Saved: request.Save(o.Info, o.HTTP), Identity: o.Identity, User: o.User, Essential: o.Essential,
+		Saved: request.Save(o.Info, o.HTTP), Identity: o.Identity, User: o.User, IsNodeIdentity: o.IsNodeIdentity,
 		Verb: o.Verb, Query: o.Query, Subresource: o.Subresource, Code: o.Code, At: time.Now(),
 	}
 	switch {
@@ -110,7 +110,7 @@ func withoutVersion(patch []byte) []byte {
 // sameAs reports whether two requests ask the same, and so stand once in a record.
 func (q Request) sameAs(other Request) bool {
 	if q.Verb != other.Verb || q.Query != other.Query || q.Subresource != other.Subresource || q.Effect != other.Effect ||
-		q.Identity != other.Identity || q.Product != other.Product || !bytes.Equal(q.Body, other.Body) {
+		q.Identity != other.Identity || q.UserAgent != other.UserAgent || !bytes.Equal(q.Body, other.Body) {
 		return false
 	}
 	// A request for no resource has only its path to go by.

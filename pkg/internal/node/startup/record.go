@@ -35,9 +35,9 @@ type Record struct {
 // Request is one request of a start, and what upstream made of it.
 type Request struct {
 	request.Saved
-	Identity  string `json:"identity"`
-	User      string `json:"user"`
-	Essential bool   `json:"essential,omitempty"`
+	Identity       string `json:"identity"`
+	User           string `json:"user"`
+	IsNodeIdentity bool   `json:"essential,omitempty"`
 
 	Verb        request.Verb  `json:"verb"`
 	Query       request.Query `json:"query"`
@@ -71,7 +71,7 @@ func (r Record) Watches() bool {
 }
 
 // ByNodeProgram reports whether the request is kubelet's or kube-proxy's, on which every pod depends.
-func (q Request) ByNodeProgram() bool { return q.Product == "kubelet" || q.Product == "kube-proxy" }
+func (q Request) ByNodeProgram() bool { return q.UserAgent == "kubelet" || q.UserAgent == "kube-proxy" }
 
 // TokenUser returns the service account that the request fetched a token for, or "".
 func (q Request) TokenUser() string {

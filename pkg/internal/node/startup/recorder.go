@@ -74,7 +74,7 @@ func New(options Options) *Recorder {
 		key := clientKey{pod: record.Pod}
 		for _, q := range record.Requests {
 			if record.Pod == "" {
-				key.identity, key.product = q.Identity, q.Product
+				key.identity, key.product = q.Identity, q.UserAgent
 			} else if user := q.TokenUser(); user != "" {
 				r.delegates[user] = record.Pod
 			}
@@ -96,14 +96,14 @@ func (r *Recorder) Observe(o request.Outcome) {
 	switch {
 	case o.Offline:
 		r.noteOffline(o.Pod)
-	case o.IsNode && o.Verb == request.Patch && o.Subresource == "status" && o.Query.Resource == request.Core("pods"):
+	case o.IsThisNode && o.Verb == request.Patch && o.Subresource == "status" && o.Query.Resource == request.Core("pods"):
 		var pod corev1.Pod
 		if o.Succeeded() && json.Unmarshal(o.Body, &pod) == nil && pod.UID != "" {
 			r.noteContainers(&pod)
 		}
 	// What kubelet reads for its pods follows from their specs, and it carries on after any refused write.
-	case o.IsNode && (o.Query.Name != "" || o.HTTP.Method != http.MethodGet):
-	case o.User == identity.AnonymousUser, o.Pod == "" && slices.Contains(interactive, o.Product):
+	case o.IsThisNode && (o.Query.Name != "" || o.HTTP.Method != http.MethodGet):
+	case o.User == identity.AnonymousUser, o.Pod == "" && slices.Contains(interactive, o.UserAgent):
 	case matters(o):
 		r.note(o, r.describe(o))
 	}
@@ -169,7 +169,7 @@ func (r *Recorder) note(o request.Outcome, q Request) {
 		}
 		return
 	} else if o.Pod == "" {
-		key = clientKey{identity: o.Identity, product: o.Product}
+		key = clientKey{identity: o.Identity, product: o.UserAgent}
 	}
 	c := r.client(key)
 	if o.Pod == "" && !c.isStarting() && c.listsAfresh(o) {

@@ -77,8 +77,8 @@ func (r Reads) add(q startup.Request) {
 	r.starters[q.Identity] = true
 	r.keys[cache.Key{Identity: q.Identity, Query: q.Query.In(request.Whole)}] = true
 	if q.Verb.IsRead() && q.Query.Name != "" && q.Code == http.StatusOK {
-		client := cache.Client{Identity: q.Identity, Product: q.Product, Essential: q.Essential}
-		r.Objects[cache.Key{Identity: q.Identity, Query: q.Query}] = Reader{client.Unaided(), q.Verb != request.Get}
+		client := cache.Client{Identity: q.Identity, UserAgent: q.UserAgent, IsNodeIdentity: q.IsNodeIdentity}
+		r.Objects[cache.Key{Identity: q.Identity, Query: q.Query}] = Reader{client.InBackground(), q.Verb != request.Get}
 	}
 }
 

@@ -44,7 +44,7 @@ func Nodes(c *cache.Cache) []Node {
 	var nodes []Node
 	for _, entry := range c.Entries() {
 		name, ok := NodeNameOf(entry.Key.Query)
-		if !ok || !entry.Client.Essential {
+		if !ok || !entry.Client.IsNodeIdentity {
 			continue
 		}
 		node := Node{Name: name, View: entry}

@@ -95,7 +95,7 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 	if resp.StatusCode < http.StatusMultipleChoices {
 		return read(resp.Header, body)
 	}
-	if upstream.IsStray404(resp) {
+	if upstream.IsForeign404(resp) {
 		return &StatusError{Code: http.StatusBadGateway}
 	}
 	failure := &StatusError{Code: resp.StatusCode}

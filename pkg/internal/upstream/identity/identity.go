@@ -18,8 +18,8 @@ type Identity struct {
 	// ID keys the cache. It is a hash of all that authorization can depend on.
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// Essential marks the node's own programs: held certificates, and kube-proxy.
-	Essential bool `json:"essential,omitempty"`
+	// IsNodeIdentity marks the node's own programs: held certificates, and kube-proxy.
+	IsNodeIdentity bool `json:"essential,omitempty"`
 }
 
 // AnonymousUser is the name of callers with no credential.

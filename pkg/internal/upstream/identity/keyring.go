@@ -188,7 +188,7 @@ func (k *Keyring) hold(s *source, certificate *tls.Certificate) {
 	if certificate != nil && !found {
 		subject := certificate.Leaf.Subject
 		proof := append([]string{subject.CommonName}, slices.Sorted(slices.Values(subject.Organization))...)
-		who := Identity{ID: idOf("cert-", proof), Name: subject.CommonName, Essential: true}
+		who := Identity{ID: idOf("cert-", proof), Name: subject.CommonName, IsNodeIdentity: true}
 		k.pairs = append(k.pairs, &pair{who: who, certificate: certificate, source: s})
 		k.log.Info("holding a client certificate", "user", who.Name, "notAfter", certificate.Leaf.NotAfter)
 	}

@@ -233,7 +233,7 @@ func (t *Tokens) review(c Caller) (Identity, bool) {
 	slices.Sort(user.Groups)
 	maps.DeleteFunc(user.Extra, func(key string, _ authenticationv1.ExtraValue) bool { return slices.Contains(incidentalExtras, key) })
 	essential := user.Username == KubeProxy || user.Username == "system:kube-proxy" || slices.Contains(user.Groups, "system:nodes")
-	return Identity{ID: idOf("user-", user), Name: user.Username, Essential: essential}, true
+	return Identity{ID: idOf("user-", user), Name: user.Username, IsNodeIdentity: essential}, true
 }
 
 func (t *Tokens) add(hash string, row tokenRow) {
@@ -242,7 +242,7 @@ func (t *Tokens) add(hash string, row tokenRow) {
 		t.removeOldest(func(r tokenRow) bool { return r.Identity.ID == id })
 	}
 	for len(t.rows) >= maxTokens || t.counts[id] == 0 && len(t.counts) >= maxIdentities {
-		if !t.removeOldest(func(r tokenRow) bool { return !r.Identity.Essential }) {
+		if !t.removeOldest(func(r tokenRow) bool { return !r.Identity.IsNodeIdentity }) {
 			return
 		}
 	}
