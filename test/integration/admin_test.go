@@ -30,9 +30,9 @@ func TestAdminPortReportsOnlineAndOffline(t *testing.T) {
 		f.admin("/readyz")
 		wantWords(t, f.admin("/metrics"), "# TYPE holdfast_")
 		status := f.status()
-		check(t, differs("online", status.Online, online))
-		check(t, differs("views, records and objects", []int{status.Cache.Views, status.Cache.Records, status.Cache.Objects}, []int{1, 1, 6}))
-		check(t, differs("the number of certificates", len(status.Certificates), 2))
+		wantEqual(t, "online", status.Online, online)
+		wantEqual(t, "views, records and objects", []int{status.Cache.Views, status.Cache.Records, status.Cache.Objects}, []int{1, 1, 6})
+		wantEqual(t, "the number of certificates", len(status.Certificates), 2)
 		if len(status.Servers) != 1 || status.Servers[0].Available != online || !status.Cache.Available || status.Version == "" {
 			t.Fatalf("got %+v", status)
 		}

@@ -95,7 +95,7 @@ func TestFaultBadDiskHarmsNeitherRelayingNorTheOldCopy(t *testing.T) {
 		f.operator.warm(f.configMap("a"))
 		eventually(t, func() error {
 			cache := f.status().Cache
-			return differs("failed writes, and the reason", []bool{cache.FailedWrites > 0, strings.Contains(cache.Problem, c.problem)}, []bool{true, true})
+			return equal("failed writes, and the reason", []bool{cache.FailedWrites > 0, strings.Contains(cache.Problem, c.problem)}, []bool{true, true})
 		})
 		f.admin("/healthz")
 		f.admin("/readyz")
@@ -108,7 +108,7 @@ func TestFaultBadDiskHarmsNeitherRelayingNorTheOldCopy(t *testing.T) {
 		f.cut()
 		f.restart()
 		f.wantCurrent(f.operator, f.configMaps())
-		check(t, differs("the damage found", f.status().Cache.Damaged, 0))
+		wantEqual(t, "the damage found", f.status().Cache.Damaged, 0)
 	})
 }
 
@@ -133,9 +133,9 @@ func TestFaultAListThatOutrunsTheDiskNeedsNoSecondFetch(t *testing.T) {
 	f.operator.get(f.configMaps()).wantLive(http.StatusOK)
 	f.cut()
 	release()
-	eventually(t, func() error { return differs("the pending writes", f.status().Cache.PendingWrites, 0) })
+	eventually(t, func() error { return equal("the pending writes", f.status().Cache.PendingWrites, 0) })
 	f.wantCurrent(f.operator, f.configMaps())
-	check(t, differs("the failed writes", f.status().Cache.FailedWrites, 0))
+	wantEqual(t, "the failed writes", f.status().Cache.FailedWrites, 0)
 }
 
 func TestFaultUnsteadyDiskUnderLoad(t *testing.T) {

@@ -50,8 +50,8 @@ func TestRotatedCertificateKeepsItsCache(t *testing.T) {
 	// kubelet's open connections still carry the old one.
 	f.wantCurrent(f.node, f.nodePods())
 	f.reconnect()
-	check(t, differs("the new certificate", f.as(rotated).whoAmI(), f.nodeUser()))
-	check(t, differs("the old certificate", f.node.whoAmI(), f.nodeUser()))
+	wantEqual(t, "the new certificate", f.as(rotated).whoAmI(), f.nodeUser())
+	wantEqual(t, "the old certificate", f.node.whoAmI(), f.nodeUser())
 }
 
 func TestExpiredCertificateIsServedAndThenReplaced(t *testing.T) {
@@ -155,7 +155,7 @@ func TestLocalCertificatesSuitAnyClockAndOnlyThisHost(t *testing.T) {
 	}
 	cas, err := certutil.ParseCertsPEM(f.holdfast.CAPEM)
 	check(t, err)
-	check(t, differs("the permitted names", cas[0].PermittedDNSDomains, []string{"localhost"}))
+	wantEqual(t, "the permitted names", cas[0].PermittedDNSDomains, []string{"localhost"})
 	if len(cas[0].PermittedIPRanges) == 0 {
 		t.Fatal("the CA may sign for any address")
 	}

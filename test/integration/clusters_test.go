@@ -87,7 +87,7 @@ func TestEtcdRestoreReplacesViewsAndExpiresWatches(t *testing.T) {
 		t.Fatalf("want a 410, got %s %v", e.Type, e.Object)
 	}
 	f.cutOnceStored(func() error {
-		return differs("the view", answerOf(f.operator.cached(f.configMaps())), answerOf(f.direct.get(f.configMaps())))
+		return equal("the view", answerOf(f.operator.cached(f.configMaps())), answerOf(f.direct.get(f.configMaps())))
 	})
 	f.wantCurrent(f.operator, f.configMap("changed")).wantValue("first")
 	f.wantCurrent(f.operator, f.configMap("undone"))

@@ -60,7 +60,7 @@ func TestConflictIsLoggedOnce(t *testing.T) {
 			logged++
 		}
 	}
-	check(t, differs("the number of log lines", logged, 1))
+	wantEqual(t, "the number of log lines", logged, 1)
 }
 
 func TestWhatDoesNotConflict(t *testing.T) {
@@ -83,7 +83,7 @@ func TestWhatDoesNotConflict(t *testing.T) {
 	for _, read := range reads {
 		read.client.warm(read.path)
 	}
-	check(t, differs("the number of conflicts", f.conflicts(), 0))
+	wantEqual(t, "the number of conflicts", f.conflicts(), 0)
 	f.cut()
 	for _, read := range reads {
 		f.wantCurrent(read.client, read.path)
@@ -96,7 +96,7 @@ func TestConflictingListIsServedFromACoveringView(t *testing.T) {
 	first, _ := f.twoSelectors()
 	f.operator.warm(f.configMaps())
 	f.operator.warm(first)
-	check(t, differs("the number of conflicts", f.conflicts(), 1))
+	wantEqual(t, "the number of conflicts", f.conflicts(), 1)
 	f.cut()
 	f.wantCurrent(f.operator, first).wantNames("one")
 	f.wantCurrent(f.operator, f.configMaps()).wantNames("one", "two")
@@ -159,7 +159,7 @@ func TestKeepBothStoresEachQueryUpToALimit(t *testing.T) {
 	for i := range limit + 1 {
 		f.operator.warm(path(i))
 	}
-	check(t, differs("the number of conflicts", f.conflicts(), 1))
+	wantEqual(t, "the number of conflicts", f.conflicts(), 1)
 	f.cut()
 	f.restart()
 	for i := range limit {
@@ -184,6 +184,6 @@ func TestFlagsWinOverTheConfigFile(t *testing.T) {
 		first, second := f.twoSelectors()
 		f.operator.warm(first)
 		f.operator.warm(second)
-		check(t, differs("the number of conflicts", f.conflicts(), s.conflicts))
+		wantEqual(t, "the number of conflicts", f.conflicts(), s.conflicts)
 	})
 }

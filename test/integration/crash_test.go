@@ -126,11 +126,11 @@ func TestFaultPowerCutDuringTheFirstStart(t *testing.T) {
 			trusted := f.holdfast.CAPEM
 			f.boot().operator.warm(f.configMaps())
 			if finished {
-				check(f.t, differs("the CA that clients were given", string(f.holdfast.CAPEM), string(trusted)))
+				wantEqual(f.t, "the CA that clients were given", string(f.holdfast.CAPEM), string(trusted))
 			}
 			f.cut()
 			f.wantCurrent(f.operator, f.configMaps())
-			check(f.t, differs("the damage found", f.status().Cache.Damaged, 0))
+			wantEqual(f.t, "the damage found", f.status().Cache.Damaged, 0)
 		}
 	})
 }

@@ -69,7 +69,7 @@ func TestIrregularCustomResource(t *testing.T) {
 	f.wantCurrent(f.operator, path+"/absent")
 	f.wantCurrent(f.operator.accepting(asProtobuf+","+asJSON), byName(path, "mickey"))
 	f.wantCurrent(f.operator.accepting(asProtobuf+toMetadataList), path)
-	check(t, differs("the streamed list", f.operator.streamList(path), f.direct.streamList(path)))
+	wantEqual(t, "the streamed list", f.operator.streamList(path), f.direct.streamList(path))
 }
 
 // No event of a streamed list names the list's kind, and an empty one has only a bookmark.

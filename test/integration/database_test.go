@@ -85,7 +85,7 @@ func (f *fixture) wantRelayingWithoutACache(words ...string) {
 	f.operator.warm(f.configMaps())
 	f.admin("/readyz")
 	cache := f.status().Cache
-	check(f.t, differs("the cache's availability", cache.Available, false))
+	wantEqual(f.t, "the cache's availability", cache.Available, false)
 	wantWords(f.t, cache.Problem, words...)
 	wantWords(f.t, f.holdfast.Log(), words...)
 	f.cut()
@@ -98,7 +98,7 @@ func (f *fixture) awaitCache() {
 	f.t.Helper()
 	eventually(f.t, func() error {
 		status, err := f.holdfast.Status()
-		return errors.Join(err, differs("the cache's availability", status.Cache.Available, true))
+		return errors.Join(err, equal("the cache's availability", status.Cache.Available, true))
 	})
 	// Its old connections have been closed.
 	f.operator = f.as(f.cluster.Admin)
@@ -127,9 +127,9 @@ func TestDamagedStructureIsSetAsideAndViewsAreKept(t *testing.T) {
 	damaged := f.readDatabase()
 	f.boot().wantCurrent(f.operator, large)
 	f.wantCurrent(f.operator, small)
-	check(t, differs("the damage found", f.status().Cache.Damaged, 1))
+	wantEqual(t, "the damage found", f.status().Cache.Damaged, 1)
 	aside, err := os.ReadFile(f.database() + ".damaged")
-	check(t, errors.Join(err, differs("that the file set aside is the damaged one", bytes.Equal(aside, damaged), true)))
+	check(t, errors.Join(err, equal("that the file set aside is the damaged one", bytes.Equal(aside, damaged), true)))
 }
 
 func TestDamagedViewIsRefusedAndThenRefilled(t *testing.T) {
@@ -143,7 +143,7 @@ func TestDamagedViewIsRefusedAndThenRefilled(t *testing.T) {
 		f.damageItem("item-17", damage)
 		f.boot().operator.get(large).wantRefused()
 		f.wantCurrent(f.operator, small)
-		check(t, differs("that damage is reported", f.status().Cache.Damaged > 0, true))
+		wantEqual(t, "that damage is reported", f.status().Cache.Damaged > 0, true)
 		f.reconnect()
 		f.settle()
 		f.cut()
@@ -194,7 +194,7 @@ func (f *fixture) wantDatabaseUntouched(words ...string) {
 	before := f.readDatabase()
 	f.boot().wantRelayingWithoutACache(words...)
 	check(f.t, f.holdfast.Stop())
-	check(f.t, differs("that cache.db is unchanged", bytes.Equal(f.readDatabase(), before), true))
+	wantEqual(f.t, "that cache.db is unchanged", bytes.Equal(f.readDatabase(), before), true)
 }
 
 func TestNewerFormatIsLeftUntouched(t *testing.T) {

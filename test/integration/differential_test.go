@@ -121,7 +121,7 @@ func TestOfflineAnswersEqualTheAPIServers(t *testing.T) {
 				refused++
 				continue
 			}
-			err := differs(pages[0].request, answerOf(pages...), want)
+			err := equal(pages[0].request, answerOf(pages...), want)
 			if q.limit > 0 && len(pages[0].items()) > q.limit {
 				t.Errorf("%s: a page has %d items", pages[0].request, len(pages[0].items()))
 			}

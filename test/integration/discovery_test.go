@@ -44,9 +44,9 @@ func TestDiscoveryIsServedAsOnline(t *testing.T) {
 	for _, d := range documents {
 		c := reader.accepting(d.accept)
 		got := c.get(d.path).wantCached(d.code)
-		check(t, differs("the body of "+got.request, string(got.body), string(d.online.body)))
+		wantEqual(t, "the body of "+got.request, string(got.body), string(d.online.body))
 		for _, header := range []string{"Content-Type", "ETag"} {
-			check(t, differs(header+" of "+got.request, got.header.Get(header), d.online.header.Get(header)))
+			wantEqual(t, header+" of "+got.request, got.header.Get(header), d.online.header.Get(header))
 		}
 		if tag := got.header.Get("ETag"); tag != "" {
 			tagged++
@@ -68,7 +68,7 @@ func TestNotModifiedDoesNotReplaceADocument(t *testing.T) {
 	online := c.warm("/api")
 	c.with("If-None-Match", online.header.Get("ETag")).get("/api").wantLive(http.StatusNotModified)
 	f.cut()
-	check(t, differs("the document", string(c.cached("/api").body), string(online.body)))
+	wantEqual(t, "the document", string(c.cached("/api").body), string(online.body))
 }
 
 // Not parallel: other tests add API groups.
@@ -91,7 +91,7 @@ func TestDiscoveryIsFetchedUnaidedForACertificate(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return differs("the number of resources", got, want)
+		return equal("the number of resources", got, want)
 	})
 }
 
@@ -102,7 +102,7 @@ func TestHealthPathsDoNotStopAStartingClient(t *testing.T) {
 	f.boot()
 	for _, path := range []string{"/healthz", "/livez", "/readyz"} {
 		for _, c := range []client{f.node, f.as(env.Credential{})} {
-			check(t, differs(path, string(c.get(path).want(http.StatusOK).body), "ok"))
+			wantEqual(t, path, string(c.get(path).want(http.StatusOK).body), "ok")
 		}
 	}
 }

@@ -34,7 +34,7 @@ func TestGuaranteeDurable(t *testing.T) {
 
 	info, err := os.Stat(f.holdfast.StateDir)
 	check(t, err)
-	check(t, differs("the state folder's mode", info.Mode().Perm(), 0o700))
+	wantEqual(t, "the state folder's mode", info.Mode().Perm(), 0o700)
 }
 
 func TestCrashLeavesTheOldOrTheNewSnapshot(t *testing.T) {

@@ -77,7 +77,7 @@ func (c client) openAndDrop(path string, times, code int) {
 			for range times / workers {
 				raw, err := c.open(c.t.Context(), http.MethodGet, path, nil)
 				if err == nil {
-					err = errors.Join(differs("the status", raw.StatusCode, code), raw.Body.Close())
+					err = errors.Join(equal("the status", raw.StatusCode, code), raw.Body.Close())
 				}
 				if err != nil {
 					c.t.Errorf("%s: %v", path, err)
@@ -152,7 +152,7 @@ func TestSoak(t *testing.T) {
 		}
 	})
 	l.awaitCurrent()
-	check(t, differs("damage and drift", []int64{f.status().Cache.Damaged, f.status().Cache.Drifted}, []int64{0, 0}))
+	wantEqual(t, "damage and drift", []int64{f.status().Cache.Damaged, f.status().Cache.Drifted}, []int64{0, 0})
 
 	// The first quarter is for warming up.
 	quarter := len(samples) / 4

@@ -130,7 +130,7 @@ func (s site) recordSupersededView(r *recording) {
 
 func (s site) awaitStaleViews(want int) {
 	s.t.Helper()
-	eventually(s.t, func() error { return differs("the number of stale views", s.status().Cache.StaleViews, want) })
+	eventually(s.t, func() error { return equal("the number of stale views", s.status().Cache.StaleViews, want) })
 }
 
 func (s site) recordAnswers(r *recording) {

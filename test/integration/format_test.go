@@ -178,7 +178,7 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 			}, func(t *testing.T, want func(*released)) {
 				r := prepareReleased(t, dir)
 				want(r)
-				check(t, differs("the number of damaged records", r.status().Cache.Damaged, 0))
+				wantEqual(t, "the number of damaged records", r.status().Cache.Damaged, 0)
 			})
 		})
 	}
@@ -199,22 +199,22 @@ func (r *released) wantAnswers() {
 			request.client.t = t
 			got := request.send().wantCached(saved.Code)
 			if request.verbatim {
-				check(t, differs("the Content-Type", got.header.Get("Content-Type"), saved.ContentType))
-				check(t, differs("the ETag", got.header.Get("ETag"), saved.ETag))
-				check(t, differs("the body", string(got.body), string(saved.Body)))
+				wantEqual(t, "the Content-Type", got.header.Get("Content-Type"), saved.ContentType)
+				wantEqual(t, "the ETag", got.header.Get("ETag"), saved.ETag)
+				wantEqual(t, "the body", string(got.body), string(saved.Body))
 				return
 			}
 			header := http.Header{"Content-Type": {saved.ContentType}}
 			want := &response{t: t, code: saved.Code, header: header, body: saved.Body}
-			check(t, differs("the answer", answerOf(got), answerOf(want)))
+			wantEqual(t, "the answer", answerOf(got), answerOf(want))
 			if request.post != nil {
-				check(t, differs("the status", got.object().Object["status"], want.object().Object["status"]))
+				wantEqual(t, "the status", got.object().Object["status"], want.object().Object["status"])
 			}
 			if want.object().GetKind() == "Table" {
 				gotNames, gotRows := got.columns()
 				wantNames, wantRows := want.columns()
-				check(t, differs("the columns", gotNames, wantNames))
-				check(t, differs("the cells", gotRows, wantRows))
+				wantEqual(t, "the columns", gotNames, wantNames)
+				wantEqual(t, "the cells", gotRows, wantRows)
 			}
 		})
 	}
@@ -283,7 +283,7 @@ func (r *released) wantNoPodStatusAfterReboot() {
 
 func (r *released) wantSyntheticVersion() {
 	r.startInSameBoot()
-	check(r.t, differs("the version of the same content", r.operator.cached(r.slices()+"/v4").rv(), r.SliceVersion))
+	wantEqual(r.t, "the version of the same content", r.operator.cached(r.slices()+"/v4").rv(), r.SliceVersion)
 	r.report(podStatus(false, newIP)).wantRefused()
 	if next := r.operator.cached(r.slices() + "/v4").rv(); number(r.t, next) <= number(r.t, r.SliceVersion) {
 		r.t.Fatalf("new content has version %s, which an informer may have seen before %s", next, r.SliceVersion)
@@ -294,7 +294,7 @@ func (r *released) wantQueuedEvents() {
 	r.replaceInRow("t/cluster", "fingerprint", r.ServiceUID, r.serviceUID())
 	r.joinSharedCluster()
 	r.start()
-	check(r.t, differs("the number of waiting Events", r.count(eventOutbox, "waiting"), 2))
+	wantEqual(r.t, "the number of waiting Events", r.count(eventOutbox, "waiting"), 2)
 	r.node.patch(r.path("events", "event-0001"), `{"count":5}`).want(http.StatusOK).wantField("1", "message")
 
 	// An earlier folder may have made the namespace, and left its Events there.
@@ -303,7 +303,7 @@ func (r *released) wantQueuedEvents() {
 	r.reconnect()
 	r.awaitEvents(map[string][]int32{"": {5}, "Repeated": {3}})
 	for _, e := range r.upstreamEvents() {
-		check(r.t, differs("when "+e.Name+" was first seen", e.FirstTimestamp.Unix(), longAgo.Unix()))
+		wantEqual(r.t, "when "+e.Name+" was first seen", e.FirstTimestamp.Unix(), longAgo.Unix())
 	}
 }
 
@@ -320,6 +320,6 @@ func (r *released) wantOtherClusterNoticed() {
 	r.operator.cached(r.configMaps())
 	r.reconnect()
 	r.node.awaitLive("/version")
-	eventually(r.t, func() error { return differs("the number of views", r.status().Cache.Views, 0) })
+	eventually(r.t, func() error { return equal("the number of views", r.status().Cache.Views, 0) })
 	wantWords(r.t, r.holdfast.Log(), "another cluster")
 }

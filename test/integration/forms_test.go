@@ -28,8 +28,8 @@ func (f *fixture) wantUpstreamsTable(path string) {
 	f.t.Helper()
 	gotNames, gotRows := f.wantCurrent(f.operator.accepting(asTable), path).columns()
 	wantNames, wantRows := f.direct.accepting(asTable).get(path).columns()
-	check(f.t, differs("the columns of "+path, gotNames, wantNames))
-	check(f.t, differs("the cells of "+path, gotRows, wantRows))
+	wantEqual(f.t, "the columns of "+path, gotNames, wantNames)
+	wantEqual(f.t, "the cells of "+path, gotRows, wantRows)
 }
 
 func TestEachFormIsKeptApart(t *testing.T) {
@@ -73,8 +73,8 @@ func TestTableFallsBackToNameAndAge(t *testing.T) {
 	f.cut()
 	for _, path := range []string{f.configMaps(), f.configMap("a"), query(f.configMaps(), "includeObject", "Object")} {
 		names, rows := f.wantCurrent(f.operator.accepting(asTable), path).columns()
-		check(t, differs("the columns", names, []string{"Name", "Age"}))
-		check(t, differs("the cells", rows, [][]any{{"a"}}))
+		wantEqual(t, "the columns", names, []string{"Name", "Age"})
+		wantEqual(t, "the cells", rows, [][]any{{"a"}})
 	}
 }
 
@@ -104,7 +104,7 @@ func TestCBORIsSteeredAway(t *testing.T) {
 	f.boot().putAll("a")
 	c := f.operator.accepting("application/cbor," + asJSON + ";q=0.9")
 	online := c.warm(f.configMaps())
-	check(t, differs("Accept", <-asked, asJSON+";q=0.9"))
+	wantEqual(t, "Accept", <-asked, asJSON+";q=0.9")
 	f.cut()
 	c.cached(f.configMaps()).wantSameAs(online)
 }

@@ -130,7 +130,7 @@ func TestGreedyPodPushesOutNobodyElse(t *testing.T) {
 	f.node.warm(f.path("secrets", "app"))
 	f.settle()
 	f.awaitFileUnder(limit)
-	eventually(t, func() error { return differs("that the shares hold", f.status().Cache.Bytes < limit/2*3/4, true) })
+	eventually(t, func() error { return equal("that the shares hold", f.status().Cache.Bytes < limit/2*3/4, true) })
 	wantWords(t, f.holdfast.Log(), "--max-cache-size")
 	f.cut()
 	f.wantCurrent(f.node, f.nodePods())
@@ -146,7 +146,7 @@ func TestCompactionShrinksTheFileUnderAWatch(t *testing.T) {
 	names := f.putLarge(8, 800<<10)
 	changes := f.operator.accepting(asProtobuf).follow(f.configMaps())
 	f.settle()
-	check(t, differs("that the file is large", len(f.readDatabase()) > 6<<20, true))
+	wantEqual(t, "that the file is large", len(f.readDatabase()) > 6<<20, true)
 	for _, name := range names {
 		f.remove(name)
 	}
@@ -156,7 +156,7 @@ func TestCompactionShrinksTheFileUnderAWatch(t *testing.T) {
 	f.cut()
 	f.restart()
 	f.wantCurrent(f.operator, f.configMaps()).wantNames("a", "b")
-	check(t, differs("the damage found", f.status().Cache.Damaged, 0))
+	wantEqual(t, "the damage found", f.status().Cache.Damaged, 0)
 }
 
 // awaitErasure waits until age has erased a list that is read now, and so has had its chance with all that came before.
@@ -164,7 +164,7 @@ func (f *fixture) awaitErasure() {
 	f.t.Helper()
 	f.operator.warm(f.path("limitranges"))
 	eventually(f.t, func() error {
-		return differs("that the unused list is stored", strings.Contains(f.ask("cache list").stdout, "limitranges"), false)
+		return equal("that the unused list is stored", strings.Contains(f.ask("cache list").stdout, "limitranges"), false)
 	})
 	// An identity goes as long again after its last view.
 	f.awaitCount(cacheGC, "passes", f.count(cacheGC, "passes")+6)
@@ -221,7 +221,7 @@ func TestKubeletsReadGoesOnceUpstreamRefusesIt(t *testing.T) {
 	f.bootableNode()()
 	f.node.follow(f.nodePods())
 	stored := func(want bool) error {
-		return differs("that the claim is stored", strings.Contains(f.ask("cache list").stdout, "persistentvolumeclaims"), want)
+		return equal("that the claim is stored", strings.Contains(f.ask("cache list").stdout, "persistentvolumeclaims"), want)
 	}
 	f.awaitErasure()
 	check(t, stored(true))

@@ -68,10 +68,10 @@ func TestUpstreamSeesTheCallersOwnIdentity(t *testing.T) {
 	token := f.addAccount("app")
 	both := f.nodeCert
 	both.Token = token.Token
-	check(t, differs("the node", f.node.whoAmI(), f.nodeUser()))
-	check(t, differs("the operator", f.operator.whoAmI(), "admin"))
-	check(t, differs("a token", f.as(token).whoAmI(), "system:serviceaccount:"+f.ns+":app"))
-	check(t, differs("a certificate with a token", f.as(both).whoAmI(), f.nodeUser()))
+	wantEqual(t, "the node", f.node.whoAmI(), f.nodeUser())
+	wantEqual(t, "the operator", f.operator.whoAmI(), "admin")
+	wantEqual(t, "a token", f.as(token).whoAmI(), "system:serviceaccount:"+f.ns+":app")
+	wantEqual(t, "a certificate with a token", f.as(both).whoAmI(), f.nodeUser())
 	f.as(env.Credential{}).get(f.configMaps()).wantStatus(http.StatusForbidden, "system:anonymous")
 }
 
@@ -157,7 +157,7 @@ func TestImpersonatedRequestsAreRelayedAndNeverStored(t *testing.T) {
 	f.addReader("app")
 	user := "system:serviceaccount:" + f.ns + ":app"
 	disguised := f.operator.with("Impersonate-User", user)
-	check(t, differs("the user", disguised.whoAmI(), user))
+	wantEqual(t, "the user", disguised.whoAmI(), user)
 	f.operator.warm(f.path("secrets"))
 	disguised.warm(f.configMaps())
 	disguised.get(f.path("secrets")).wantLive(http.StatusForbidden)

@@ -81,7 +81,7 @@ func awaitNames(t *testing.T, read func() ([]string, error), want ...string) {
 	eventually(t, func() error {
 		got, err := read()
 		slices.Sort(got)
-		return errors.Join(err, differs("the client's store", got, want))
+		return errors.Join(err, equal("the client's store", got, want))
 	})
 }
 

@@ -36,7 +36,7 @@ func TestKubectlWorksOffline(t *testing.T) {
 
 	for args, want := range online {
 		got := f.kubectl(local, args).wantSuccess(t)
-		check(t, differs("kubectl "+args, ages.ReplaceAllString(got, " AGE "), ages.ReplaceAllString(want, " AGE ")))
+		wantEqual(t, "kubectl "+args, ages.ReplaceAllString(got, " AGE "), ages.ReplaceAllString(want, " AGE "))
 	}
 	wantWords(t, f.kubectl(local, "get pods").stderr, "Warning:")
 	for _, args := range []string{"get secrets", "delete configmap one"} {
@@ -96,9 +96,9 @@ func TestOnlyKubectlIsWarnedOfTheAge(t *testing.T) {
 	t.Parallel()
 	f := startWarm(t)
 	kubectl := f.operator.named("kubectl/v1.34.3 (linux/amd64)")
-	check(t, differs("the Warning online", kubectl.warm(f.configMaps()).header.Get("Warning"), ""))
+	wantEqual(t, "the Warning online", kubectl.warm(f.configMaps()).header.Get("Warning"), "")
 	f.cut()
-	check(t, differs("another client's Warning", f.operator.cached(f.configMaps()).header.Get("Warning"), ""))
+	wantEqual(t, "another client's Warning", f.operator.cached(f.configMaps()).header.Get("Warning"), "")
 	warning := kubectl.get(f.configMaps()).wantCached(http.StatusOK).header.Get("Warning")
 	if !regexp.MustCompile(`^299 - ".*\d.*"$`).MatchString(warning) {
 		t.Fatalf("want a Warning that gives an age, got %q", warning)

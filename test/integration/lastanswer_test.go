@@ -124,7 +124,7 @@ func TestSelfReviewsAreReplayed(t *testing.T) {
 
 		for i, ask := range questions {
 			got := ask(app.accepting(accept)).wantCached(http.StatusCreated)
-			check(t, differs(got.request, got.object().Object["status"], online[i].object().Object["status"]))
+			wantEqual(t, got.request, got.object().Object["status"], online[i].object().Object["status"])
 			ask(other.client).wantRefused()
 		}
 		mayI("watch")(app.client).wantRefused()
@@ -162,7 +162,7 @@ func TestReadOnlyPathsAreReplayed(t *testing.T) {
 	f.restart()
 
 	for path, want := range online {
-		check(t, differs(path, string(f.operator.accepting("*/*").get(path).wantCached(want.code).body), string(want.body)))
+		wantEqual(t, path, string(f.operator.accepting("*/*").get(path).wantCached(want.code).body), string(want.body))
 		f.as(env.Credential{}).get(path).wantRefused()
 	}
 	for _, path := range notReplayed {
@@ -178,7 +178,7 @@ func TestReadOnlyPathsAreReplayed(t *testing.T) {
 	f.direct.patch(status, `{"status":{"replicas":7}}`).want(http.StatusOK)
 	f.operator.warm(deployments)
 	f.cut()
-	check(t, differs("that the status is the new one", strings.Contains(string(f.wantCurrent(f.operator, status).body), `"replicas":7`), true))
+	wantEqual(t, "that the status is the new one", strings.Contains(string(f.wantCurrent(f.operator, status).body), `"replicas":7`), true)
 	f.reconnect()
 	f.direct.delete(web).want(http.StatusOK)
 	f.operator.warm(deployments)

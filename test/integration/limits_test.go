@@ -35,7 +35,7 @@ func TestOversizeObjectIsRelayedButNotStored(t *testing.T) {
 		f.tamper(suffix, inflated)
 		f.put("b", "INFLATE")
 		f.operator.awaitLive("/version")
-		check(f.t, differs("that it came whole", len(f.operator.warm(f.path()+suffix).body) > len(huge), true))
+		wantEqual(f.t, "that it came whole", len(f.operator.warm(f.path()+suffix).body) > len(huge), true)
 	}
 	inParallel(t, map[string]func(f *fixture, rv string){
 		"get":  func(f *fixture, _ string) { read(f, "configmaps/b") },
@@ -46,7 +46,7 @@ func TestOversizeObjectIsRelayedButNotStored(t *testing.T) {
 			changes := f.operator.watch(watching(f.configMaps(), rv))
 			f.put("b", "INFLATE")
 			f.putAll("c")
-			check(f.t, differs("that it came whole", changes.want(watch.Added, "b").Object.Object["data"].(map[string]any)["value"] == huge, true))
+			wantEqual(f.t, "that it came whole", changes.want(watch.Added, "b").Object.Object["data"].(map[string]any)["value"] == huge, true)
 			changes.want(watch.Added, "c")
 		},
 	}, func(t *testing.T, relay func(*fixture, string)) {
@@ -55,7 +55,7 @@ func TestOversizeObjectIsRelayedButNotStored(t *testing.T) {
 		relay(f, f.operator.warm(f.configMaps()).rv())
 		f.cut()
 		f.wantSnapshot(f.operator, f.configMaps()).wantNames("a")
-		check(t, differs("the records", f.status().Cache.Records, 0))
+		wantEqual(t, "the records", f.status().Cache.Records, 0)
 	})
 }
 
@@ -81,7 +81,7 @@ func (c client) leaveUnread(path string) (hangUp func()) {
 	c.t.Helper()
 	raw, err := c.open(c.t.Context(), http.MethodGet, path, nil) //nolint:bodyclose // The caller or the test's end does.
 	check(c.t, err)
-	check(c.t, differs("the status of "+path, raw.StatusCode, http.StatusOK))
+	wantEqual(c.t, "the status of "+path, raw.StatusCode, http.StatusOK)
 	return func() { _ = raw.Body.Close() }
 }
 
@@ -104,7 +104,7 @@ func TestWatchesPastTheLimitGet429(t *testing.T) {
 	f.operator.watch(path)
 
 	hangUp()
-	eventually(t, func() error { return differs("the status", greedy.tryWatch(path).code, http.StatusOK) })
+	eventually(t, func() error { return equal("the status", greedy.tryWatch(path).code, http.StatusOK) })
 }
 
 func TestClientThatStopsReadingHoldsUpNobody(t *testing.T) {
@@ -160,7 +160,7 @@ func TestNoisyClientDoesNotStarveHeartbeats(t *testing.T) {
 		})
 	}
 	eventually(t, func() error {
-		return differs("the requests upstream and refused", []int64{waiting.Load(), refused.Load()}, []int64{requestLimit, excess})
+		return equal("the requests upstream and refused", []int64{waiting.Load(), refused.Load()}, []int64{requestLimit, excess})
 	})
 	for beat := range 5 {
 		f.node.patch(leases+"/"+f.ns, `{"spec":{"leaseDurationSeconds":`+strconv.Itoa(40+beat)+`}}`).wantLive(http.StatusOK)

@@ -56,7 +56,7 @@ func TestGuaranteeSlowIsNotDead(t *testing.T) {
 		for range 3 {
 			f.operator.warm(f.configMaps())
 		}
-		check(t, differs("online", f.status().Online, true))
+		wantEqual(t, "online", f.status().Online, true)
 	})
 	t.Run("3 s round trips from a cold start", func(t *testing.T) {
 		t.Parallel()

@@ -166,7 +166,7 @@ func TestGzippedListIsWholeAndCurrent(t *testing.T) {
 		}
 		wantEncoding := func(r *response, encoding string) *response {
 			t.Helper()
-			check(t, differs("Content-Encoding", r.header.Get("Content-Encoding"), encoding))
+			wantEqual(t, "Content-Encoding", r.header.Get("Content-Encoding"), encoding)
 			return r
 		}
 		rv := wantEncoding(zipped.warm(f.configMaps()), "gzip").rv()

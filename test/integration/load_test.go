@@ -178,7 +178,7 @@ func (l *load) wantSurvived(crashed time.Time) (due int) {
 			f.t.Fatalf("%s is at version %d, but %d was due on disk", r.path, r.stored, least)
 		}
 	}
-	check(f.t, differs("the damage found", f.status().Cache.Damaged, 0))
+	wantEqual(f.t, "the damage found", f.status().Cache.Damaged, 0)
 	return due
 }
 

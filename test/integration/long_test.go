@@ -39,7 +39,7 @@ func TestALongListIsTheSameHoweverItIsRead(t *testing.T) {
 			for _, accept := range []string{stored, asProtobuf, asJSON} {
 				c = f.operator.accepting(accept)
 				f.wantCurrent(c, f.configMaps())
-				check(t, differs("the objects streamed", len(c.streamList(f.configMaps())), longItems-1))
+				wantEqual(t, "the objects streamed", len(c.streamList(f.configMaps())), longItems-1)
 				for _, limit := range []string{"2", "13"} {
 					wantSamePages(t, c.pages(query(f.configMaps(), "limit", limit)), f.oracle(c).pages(query(f.configMaps(), "limit", limit)))
 				}
@@ -51,10 +51,10 @@ func TestALongListIsTheSameHoweverItIsRead(t *testing.T) {
 
 func wantSamePages(t *testing.T, got, want []*response) {
 	t.Helper()
-	check(t, differs("the pages", len(got), len(want)))
+	wantEqual(t, "the pages", len(got), len(want))
 	for i, page := range got {
 		page.wantCached(http.StatusOK).wantNames(want[i].names()...)
-		check(t, differs("the remaining count", page.object().GetRemainingItemCount(), want[i].object().GetRemainingItemCount()))
+		wantEqual(t, "the remaining count", page.object().GetRemainingItemCount(), want[i].object().GetRemainingItemCount())
 	}
 }
 
@@ -76,7 +76,7 @@ func TestDamageToALongListIsAnErrorAndNeverAShorterList(t *testing.T) {
 	t.Parallel()
 	wantRefusedAndMended := func(f *fixture, c client) {
 		c.get(f.configMaps()).wantRefused()
-		check(f.t, differs("that damage is reported", f.status().Cache.Damaged > 0, true))
+		wantEqual(f.t, "that damage is reported", f.status().Cache.Damaged > 0, true)
 		f.reconnect()
 		f.settle()
 		f.cut()

@@ -75,9 +75,10 @@ func TestControllersFlagPicksWhatRuns(t *testing.T) {
 		}
 		f.cut()
 		f.wantCurrent(f.operator, f.configMaps())
-		check(t, differs("that /healthz has the check of cache-repair",
-			strings.Contains(f.admin("/healthz?verbose"), "[+]cache-repair ok\n"), c.flag == "*"))
-		check(t, differs("/healthz", f.admin("/healthz"), "ok"))
+		wantEqual(t, "that /healthz has the check of cache-repair",
+			strings.Contains(f.admin("/healthz?verbose"), "[+]cache-repair ok\n"), c.flag == "*")
+
+		wantEqual(t, "/healthz", f.admin("/healthz"), "ok")
 	})
 }
 

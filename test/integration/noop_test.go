@@ -146,7 +146,7 @@ func TestTheSameApplyChangesNothing(t *testing.T) {
 	}
 	online := apply("agent", "first").wantLive(http.StatusCreated)
 	f.cut()
-	check(t, differs("the answer", apply("agent", "first").wantCached(http.StatusOK).object(), online.object()))
+	wantEqual(t, "the answer", apply("agent", "first").wantCached(http.StatusOK).object(), online.object())
 	apply("agent", "second").wantRefused()
 	apply("another", "first").wantRefused()
 
@@ -248,7 +248,7 @@ func TestRefusedWriteDoesNotHideTheCSINode(t *testing.T) {
 	csiNode.Annotations = map[string]string{corev1.MigratedPluginsAnnotationKey: "kubernetes.io/newer"}
 	f.node.send(http.MethodPut, own, csiNode).wantRefused()
 	shown := f.node.cached(own).wantField("kubernetes.io/newer", "metadata", "annotations", corev1.MigratedPluginsAnnotationKey)
-	check(t, differs("that the driver is listed", shown.contains(`"driver"`), true))
+	wantEqual(t, "that the driver is listed", shown.contains(`"driver"`), true)
 	f.wantCurrent(f.node.named("kubectl/v1"), own)
 
 	// kubelet would have to delete the CSINode of an earlier Node, so it is kept waiting.

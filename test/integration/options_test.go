@@ -15,10 +15,10 @@ func TestOfflinePaging(t *testing.T) {
 	f.cut()
 
 	pages := f.operator.pages(paged)
-	check(t, differs("the number of pages", len(pages), len(before)))
+	wantEqual(t, "the number of pages", len(pages), len(before))
 	for i, page := range pages {
 		page.wantCached(http.StatusOK).wantSameAs(before[i]).wantField(before[0].rv(), "metadata", "resourceVersion")
-		check(t, differs("remainingItemCount", page.object().GetRemainingItemCount(), before[i].object().GetRemainingItemCount()))
+		wantEqual(t, "remainingItemCount", page.object().GetRemainingItemCount(), before[i].object().GetRemainingItemCount())
 	}
 	f.operator.get(query(paged, "continue", before[0].continueToken())).wantStatus(http.StatusGone)
 }

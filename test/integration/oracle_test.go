@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/diff"
@@ -57,7 +58,12 @@ func dropNulls(value any) {
 	}
 }
 
-func differs[T any](what string, got, want T) error {
+func wantEqual[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	check(t, equal(what, got, want))
+}
+
+func equal[T any](what string, got, want T) error {
 	if reflect.DeepEqual(got, want) {
 		return nil
 	}
@@ -66,7 +72,7 @@ func differs[T any](what string, got, want T) error {
 
 func (r *response) wantSameAs(want *response) *response {
 	r.t.Helper()
-	check(r.t, differs(r.request, answerOf(r), answerOf(want)))
+	wantEqual(r.t, r.request, answerOf(r), answerOf(want))
 	return r
 }
 

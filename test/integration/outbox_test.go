@@ -42,7 +42,7 @@ func (f *fixture) awaitEvents(want map[string][]int32) {
 		for _, e := range f.upstreamEvents() {
 			got[e.Reason] = append(got[e.Reason], e.Count)
 		}
-		return differs("the counts of upstream's Events", got, want)
+		return equal("the counts of upstream's Events", got, want)
 	})
 }
 
@@ -61,7 +61,7 @@ func TestRecordedEventsOutlastAnOutageAndARestart(t *testing.T) {
 	f := startWarm(t)
 	report := f.eventRecorder()
 	report("BeganOnline")
-	eventually(t, func() error { return differs("the records", f.status().Cache.Records, 1) })
+	eventually(t, func() error { return equal("the records", f.status().Cache.Records, 1) })
 	f.cut()
 	f.wantOffline()
 	for _, reason := range []string{"BeganOnline", "Repeated", "Repeated", "Repeated", "Once"} {
@@ -91,7 +91,7 @@ func TestOutboxIsBoundedAndDeliversSlowlyInOrder(t *testing.T) {
 	for n := range capacity + extra {
 		f.postEvent(f.node, n).want(http.StatusCreated)
 	}
-	check(t, differs("waiting and dropped", []int{f.count(eventOutbox, "waiting"), f.count(eventOutbox, "dropped")}, []int{capacity, extra}))
+	wantEqual(t, "waiting and dropped", []int{f.count(eventOutbox, "waiting"), f.count(eventOutbox, "dropped")}, []int{capacity, extra})
 
 	reconnected := time.Now()
 	f.reconnect()
@@ -101,7 +101,7 @@ func TestOutboxIsBoundedAndDeliversSlowlyInOrder(t *testing.T) {
 		t.Fatalf("%d Events were delivered in %v", len(events), took)
 	}
 	for i, e := range events {
-		check(t, differs("the Event", []any{e.Message, e.FirstTimestamp.Unix(), e.LastTimestamp.Unix()}, []any{fmt.Sprint(extra + i), longAgo.Unix(), longAgo.Unix()}))
+		wantEqual(t, "the Event", []any{e.Message, e.FirstTimestamp.Unix(), e.LastTimestamp.Unix()}, []any{fmt.Sprint(extra + i), longAgo.Unix(), longAgo.Unix()})
 	}
 }
 

@@ -54,8 +54,8 @@ func TestCachePolicyFromItsCRDToItsRemoval(t *testing.T) {
 	apply("-k ../../config/cachepolicy")
 	apply("-f ../../config/example-cachepolicy.yaml")
 	f.awaitPage(cachePolicy, `"policies": 1`)
-	check(t, differs("how often the missing CRD is logged", strings.Count(f.holdfast.Log(), missing), 1))
-	check(t, differs("the policies that select a node with no labels", f.count(cachePolicy, "selected"), 0))
+	wantEqual(t, "how often the missing CRD is logged", strings.Count(f.holdfast.Log(), missing), 1)
+	wantEqual(t, "the policies that select a node with no labels", f.count(cachePolicy, "selected"), 0)
 
 	f.direct.patch("/api/v1/nodes/"+f.ns, `{"metadata":{"labels":{"example.com/site":"shop"}}}`).want(http.StatusOK)
 	f.awaitCount(cachePolicy, "selected", 1)

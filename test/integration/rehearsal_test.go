@@ -110,7 +110,7 @@ func TestRehearsalLeavesNoTrace(t *testing.T) {
 	}
 	before := look()
 	f.wantCheck(clean)
-	check(t, differs("the requests, and the bytes written and relayed", look(), before))
+	wantEqual(t, "the requests, and the bytes written and relayed", look(), before)
 }
 
 func TestAStartThatFailsIsAnErrorOnlyForAnAddon(t *testing.T) {
@@ -153,7 +153,7 @@ func TestSteadyStateIsNoPartOfAStart(t *testing.T) {
 		plugin = f.as(tokenOf(agent.post(f.path("serviceaccounts", "plugin", "token"), tokenRequest(nil))))
 	})
 	eventually(t, func() error {
-		return differs("that the agent is starting", strings.Contains(f.socket("/v1/addons"), `"starting": true`), false)
+		return equal("that the agent is starting", strings.Contains(f.socket("/v1/addons"), `"starting": true`), false)
 	})
 	agent.patch(f.configMap("settings"), `{"data":{"report":"1"}}`).wantLive(http.StatusOK)
 	f.wantCheck(clean)
@@ -276,6 +276,6 @@ func TestCheckSaysWhyTheLinkIsDown(t *testing.T) {
 		wantWords(t, f.ask("check").stdout, "The link is down: ", o.text)
 		var report struct{ Outage struct{ Cause string } }
 		check(t, json.Unmarshal([]byte(f.ask("check -o json").stdout), &report))
-		check(t, differs("the cause", report.Outage.Cause, path.Base(t.Name())))
+		wantEqual(t, "the cause", report.Outage.Cause, path.Base(t.Name()))
 	})
 }

@@ -67,7 +67,7 @@ func TestDriftIsMendedAndCounted(t *testing.T) {
 		f.settle()
 		f.cut()
 		f.wantCurrent(f.operator, f.configMaps())
-		check(t, differs("the drift in the status", f.status().Cache.Drifted, 1))
+		wantEqual(t, "the drift in the status", f.status().Cache.Drifted, 1)
 	})
 }
 
@@ -81,9 +81,9 @@ func TestVerifyingASoundViewFetchesOnlyMetadata(t *testing.T) {
 	// A change that is on its way is no drift.
 	eventually(t, func() error {
 		changes.until(f.put("busy", rand.Text()))
-		return differs("that it was verified three times", f.count(cacheRepair, "verifications") >= 3, true)
+		return equal("that it was verified three times", f.count(cacheRepair, "verifications") >= 3, true)
 	})
-	check(t, differs("drift and refills", []int{f.count(cacheRepair, "drifted"), f.count(cacheRepair, "refills")}, []int{0, 0}))
+	wantEqual(t, "drift and refills", []int{f.count(cacheRepair, "drifted"), f.count(cacheRepair, "refills")}, []int{0, 0})
 	if _, after := f.link.Bytes(); after-before > size/2 {
 		t.Fatalf("verifying took %d bytes", after-before)
 	}
@@ -120,10 +120,10 @@ func TestRepairWaitsForATokenClientAfterARestart(t *testing.T) {
 
 	// Holdfast finds the damage unasked. It holds the admin's certificate, and must not use it for this.
 	f.boot().operator.warm("/version")
-	eventually(t, func() error { return differs("the damage found", f.status().Cache.Damaged, 1) })
+	eventually(t, func() error { return equal("the damage found", f.status().Cache.Damaged, 1) })
 	// One task is the check for a restore.
 	f.awaitCount(cacheRepair, "parked", 2)
-	check(t, differs("stale views and refills", []int{f.status().Cache.StaleViews, f.count(cacheRepair, "refills")}, []int{1, 0}))
+	wantEqual(t, "stale views and refills", []int{f.status().Cache.StaleViews, f.count(cacheRepair, "refills")}, []int{1, 0})
 
 	agent := f.as(token)
 	agent.warm("/version")

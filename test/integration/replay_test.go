@@ -114,7 +114,7 @@ func TestReviewsAreReplayedForTheSameQuestionOnly(t *testing.T) {
 
 		for i, ask := range questions {
 			got := ask().wantCached(http.StatusCreated)
-			check(t, differs(got.request, got.object().Object["status"], online[i].object().Object["status"]))
+			wantEqual(t, got.request, got.object().Object["status"], online[i].object().Object["status"])
 		}
 		kubelet.post(tokenReviews, tokenReview(f.token("scraper").Token)).wantRefused()
 		kubelet.post(accessReviews, denied).wantRefused()
@@ -141,11 +141,11 @@ func TestLaterDenialReplacesAnAdmission(t *testing.T) {
 		}
 		return answer.Status.Allowed
 	}
-	check(t, differs("admitted at first", admitted(), true))
+	wantEqual(t, "admitted at first", admitted(), true)
 	f.revoke("app")
-	check(t, differs("admitted after the right was revoked", admitted(), false))
+	wantEqual(t, "admitted after the right was revoked", admitted(), false)
 	f.cut()
-	check(t, differs("admitted offline", admitted(), false))
+	wantEqual(t, "admitted offline", admitted(), false)
 }
 
 func TestReplayedReviewsAreBoundedInNumber(t *testing.T) {

@@ -127,7 +127,7 @@ func TestBothTolerationPoliciesSayTheSame(t *testing.T) {
 		_, manifests, _ := strings.Cut(string(text), "\napiVersion: ")
 		return manifests
 	}
-	check(t, differs("policy-v1.yaml", read("policy-v1.yaml"), strings.ReplaceAll(read("policy.yaml"), "/v1beta1", "/v1")))
+	wantEqual(t, "policy-v1.yaml", read("policy-v1.yaml"), strings.ReplaceAll(read("policy.yaml"), "/v1beta1", "/v1"))
 }
 
 func testTolerationPolicy(t *testing.T, f *fixture, file string) {

@@ -34,7 +34,7 @@ func (f *fixture) awaitServers(available ...bool) {
 		for _, server := range f.status().Servers {
 			got = append(got, server.Available)
 		}
-		return differs("the servers' availability", got, available)
+		return equal("the servers' availability", got, available)
 	}))
 }
 
@@ -68,17 +68,17 @@ func TestPriorityPrefersTheFirstAvailableServer(t *testing.T) {
 	inParallel(t, map[string]func(*env.Link){"refused": (*env.Link).Refuse, "dropped": (*env.Link).Drop}, func(t *testing.T, fail func(*env.Link)) {
 		f, second, onFirst := prepareWithTwoLinks(t, "--lb-mode=priority")
 		f.boot()
-		check(t, differs("the reads on the first server", timesTrue(4, onFirst), 4))
+		wantEqual(t, "the reads on the first server", timesTrue(4, onFirst), 4)
 
 		fail(f.link)
-		check(t, differs("the reads on the failed server", timesTrue(4, onFirst), 0))
+		wantEqual(t, "the reads on the failed server", timesTrue(4, onFirst), 0)
 		f.awaitServers(false, true)
 		f.operator.post(f.configMaps(), newConfigMap("written", "first")).wantLive(http.StatusCreated)
-		check(t, differs("online", f.status().Online, true))
+		wantEqual(t, "online", f.status().Online, true)
 
 		check(t, f.link.Restore())
 		f.awaitServers(true, true)
-		check(t, differs("the reads on the restored server", timesTrue(4, onFirst), 4))
+		wantEqual(t, "the reads on the restored server", timesTrue(4, onFirst), 4)
 		f.cut()
 		second.Refuse()
 		f.wantCurrent(f.operator, f.configMap("marker"))
@@ -92,9 +92,9 @@ func TestRoundRobinSpreadsReadsAndFailsOver(t *testing.T) {
 	f, second, onFirst := prepareWithTwoLinks(t, "--lb-mode=rr", "--controllers=cache-gc")
 	f.boot().operator.warm("/version")
 	f.awaitQuietLink()
-	check(t, differs("the reads on the first server", timesTrue(10, onFirst), 5))
+	wantEqual(t, "the reads on the first server", timesTrue(10, onFirst), 5)
 	second.Refuse()
-	check(t, differs("the reads on the only server", timesTrue(4, onFirst), 4))
+	wantEqual(t, "the reads on the only server", timesTrue(4, onFirst), 4)
 	f.awaitServers(true, false)
 }
 
@@ -110,10 +110,10 @@ func TestRoundRobinStartsFromTheNodesName(t *testing.T) {
 	starts := map[bool]bool{}
 	for node := range 4 {
 		first := startsOnFirst(node)
-		check(t, differs("where the same node starts again", startsOnFirst(node), first))
+		wantEqual(t, "where the same node starts again", startsOnFirst(node), first)
 		starts[first] = true
 	}
-	check(t, differs("the number of servers that a fleet starts on", len(starts), 2))
+	wantEqual(t, "the number of servers that a fleet starts on", len(starts), 2)
 }
 
 // Not parallel: it starts an API server.
@@ -138,7 +138,7 @@ func TestFailoverToALaggingServerLosesNothing(t *testing.T) {
 	changes.wantEnd(answerBound)
 	f.operator.warm(anyVersion(f.configMaps())).wantNames("changed", "deleted")
 	f.settle()
-	check(t, differs("the objects stored", f.status().Cache.Objects, 3))
+	wantEqual(t, "the objects stored", f.status().Cache.Objects, 3)
 	f.operator.warm(anyVersion(f.configMap("changed"))).wantValue("first")
 	f.operator.warm(anyVersion(f.configMap("deleted")))
 

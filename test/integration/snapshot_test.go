@@ -244,7 +244,7 @@ func TestBrokenResponsesLeaveTheCacheAlone(t *testing.T) {
 		got, err := c.try(http.MethodGet, f.configMaps(), nil)
 		if !d.cutOff {
 			check(t, err)
-			check(t, differs("the relayed body", got.wantLive(http.StatusOK).body, broken))
+			wantEqual(t, "the relayed body", got.wantLive(http.StatusOK).body, broken)
 		} else if err == nil && !got.fromCache() {
 			t.Fatalf("a cut-off list looked complete: %v", got)
 		}

@@ -164,8 +164,8 @@ func TestKubeconfigCommandKeepsATokenClientsCredential(t *testing.T) {
 	check(t, f.link.WriteKubeconfig(source, f.addAccount("app")))
 	config, err := clientcmd.BuildConfigFromFlags("", f.localKubeconfig(source))
 	check(t, err)
-	check(t, differs("the server", config.Host, f.holdfast.URL))
-	check(t, differs("the user", f.as(env.Credential{Token: config.BearerToken}).whoAmI(), "system:serviceaccount:"+f.ns+":app"))
+	wantEqual(t, "the server", config.Host, f.holdfast.URL)
+	wantEqual(t, "the user", f.as(env.Credential{Token: config.BearerToken}).whoAmI(), "system:serviceaccount:"+f.ns+":app")
 
 	f.runHoldfast("kubeconfig", "--state-dir", f.holdfast.StateDir).wantOneLineError(t, "from")
 	f.runHoldfast("kubeconfig", "--state-dir", f.holdfast.StateDir, "--from", "/no/such/file").wantOneLineError(t, "/no/such/file")

@@ -43,8 +43,8 @@ func TestGuaranteeTransparent(t *testing.T) {
 	} {
 		want := f.direct.accepting(r.accept).do(r.method, r.path, []byte(r.body))
 		got := f.operator.accepting(r.accept).do(r.method, r.path, []byte(r.body)).wantLive(want.code)
-		check(t, differs("the body of "+got.request, string(got.body), string(want.body)))
-		check(t, differs("the headers of "+got.request, stableHeaders(got), stableHeaders(want)))
+		wantEqual(t, "the body of "+got.request, string(got.body), string(want.body))
+		wantEqual(t, "the headers of "+got.request, stableHeaders(got), stableHeaders(want))
 	}
 
 	// Each event arrives before the next one happens.
@@ -52,7 +52,7 @@ func TestGuaranteeTransparent(t *testing.T) {
 	got, want := f.operator.watch(path), f.direct.watch(path)
 	for _, value := range []string{"second", "third"} {
 		f.put("a", value)
-		check(t, differs("the event", got.next(), want.want(watch.Modified, "a")))
+		wantEqual(t, "the event", got.next(), want.want(watch.Modified, "a"))
 	}
 }
 
@@ -72,7 +72,7 @@ func TestBothHTTPVersionsAreServed(t *testing.T) {
 			c := f.operator
 			c.transport = transport
 			c.get(f.configMaps()).wantNames("a")
-			check(t, differs("the length of the streamed list", len(c.streamList(f.configMaps())), 1))
+			wantEqual(t, "the length of the streamed list", len(c.streamList(f.configMaps())), 1)
 		}
 	}
 }
@@ -97,7 +97,7 @@ func TestUpstreamsOwn503IsRelayed(t *testing.T) {
 	}()
 	f.direct.await(path, http.StatusServiceUnavailable)
 	got := f.operator.get(path).wantLive(http.StatusServiceUnavailable)
-	check(t, differs("the body", string(got.body), string(f.direct.get(path).body)))
-	check(t, differs("online", f.status().Online, true))
+	wantEqual(t, "the body", string(got.body), string(f.direct.get(path).body))
+	wantEqual(t, "online", f.status().Online, true)
 	f.operator.warm(f.configMaps())
 }

@@ -65,7 +65,7 @@ func TestUpstreamIsReachedThroughAProxy(t *testing.T) {
 		f.boot().operator.follow(f.configMaps()).until(f.put("a", "second"))
 		f.cut()
 		f.wantOffline()
-		check(t, differs("that the proxy's password is shown", strings.Contains(f.admin("/v1/status")+f.holdfast.Log(), "letmein"), false))
+		wantEqual(t, "that the proxy's password is shown", strings.Contains(f.admin("/v1/status")+f.holdfast.Log(), "letmein"), false)
 		f.reconnect()
 		f.operator.warm(f.configMaps())
 	})

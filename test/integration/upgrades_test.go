@@ -33,7 +33,7 @@ func wantEcho(t *testing.T, out io.Writer, in io.Reader) {
 		check(t, err)
 		got, err := lines.ReadString('\n')
 		check(t, err)
-		check(t, differs("the echo", got, line))
+		wantEqual(t, "the echo", got, line)
 	}
 }
 
@@ -137,10 +137,10 @@ func TestFollowedLogPassesThrough(t *testing.T) {
 	defer log.Body.Close()
 	lines := bufio.NewScanner(log.Body)
 	lines.Scan()
-	check(t, differs("the first line", lines.Text(), "first"))
+	wantEqual(t, "the first line", lines.Text(), "first")
 	written <- "second"
 	lines.Scan()
-	check(t, differs("the second line", lines.Text(), "second"))
+	wantEqual(t, "the second line", lines.Text(), "second")
 
 	f.cut()
 	within(t, answerBound, func() { f.operator.get(path).wantRefused() })

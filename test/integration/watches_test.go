@@ -27,13 +27,13 @@ func TestGuaranteeWatchesConverge(t *testing.T) {
 		}
 		list := c.watch(streamed(f.configMaps()))
 		got, end := list.initial()
-		check(t, differs("the streamed list", got, want))
-		check(t, differs("the closing bookmark", end.Object.GetKind()+" "+end.Object.GetResourceVersion(), "ConfigMap "+rv))
+		wantEqual(t, "the streamed list", got, want)
+		wantEqual(t, "the closing bookmark", end.Object.GetKind()+" "+end.Object.GetResourceVersion(), "ConfigMap "+rv)
 		held = append(held, list)
 
 		f.put("c", "first")
 		for _, s := range held {
-			check(t, differs(sourceHeader, s.header.Get(sourceHeader), "cache"))
+			wantEqual(t, sourceHeader, s.header.Get(sourceHeader), "cache")
 			s.wantHeld()
 		}
 		f.reconnect()
@@ -61,9 +61,9 @@ func TestWatchFromAPassedVersionMissesNothing(t *testing.T) {
 		if late.code == http.StatusGone {
 			return
 		}
-		check(t, differs("the status code", late.code, http.StatusOK))
+		wantEqual(t, "the status code", late.code, http.StatusOK)
 		if first := late.next(); !first.isGone() {
-			check(t, differs("the first event", string(first.Type)+" "+first.Object.GetName(), "DELETED deleted"))
+			wantEqual(t, "the first event", string(first.Type)+" "+first.Object.GetName(), "DELETED deleted")
 			late.want(watch.Added, "new")
 		}
 	})
@@ -78,7 +78,7 @@ func TestNarrowerWatchesAreServedFromACoveringView(t *testing.T) {
 	for _, accept := range []string{asJSON, asProtobuf, asJSON + toMetadata, asProtobuf + toMetadata} {
 		c := f.operator.accepting(accept)
 		for _, path := range []string{first, byName(f.configMaps(), "two"), byName(f.configMaps(), "absent")} {
-			check(t, differs(path+" as "+accept, c.streamList(path), f.oracle(c).streamList(path)))
+			wantEqual(t, path+" as "+accept, c.streamList(path), f.oracle(c).streamList(path))
 		}
 	}
 	f.operator.watch(watching(first, rv)).wantHeld()

@@ -65,6 +65,6 @@ func TestWriteThatMayHaveArrivedIsNotRetried(t *testing.T) {
 		f.operator.awaitLive(f.configMaps())
 		write().wantRefused()
 		f.operator.awaitLive(f.configMaps())
-		check(t, differs("the number of writes that arrived", int(arrived.Load()), sent+1))
+		wantEqual(t, "the number of writes that arrived", int(arrived.Load()), sent+1)
 	}
 }
