@@ -61,7 +61,7 @@ func (c *Cache) setWithheld(v *view, reason string) {
 }
 
 // ResourceGone erases a resource that upstream no longer serves, as when its CRD is deleted.
-func (c *Cache) ResourceGone(query request.Query) {
+func (c *Cache) ResourceGone(identity string, query request.Query) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A path with a namespace too many, or a name with one too few, gives the same 404.

@@ -146,7 +146,7 @@ func (x *exchange) recordRefusal(client cache.Client, resp *http.Response) bool 
 	case http.StatusForbidden:
 		x.proxy.Cache.Forbid(client, x.info.Query, request.List)
 	case http.StatusNotFound:
-		x.proxy.Cache.ResourceGone(x.info.Query)
+		x.proxy.Cache.ResourceGone(client.Identity, x.info.Query)
 	}
 	return resp.StatusCode != http.StatusOK
 }

@@ -137,7 +137,7 @@ func (c *Controller) perform(ctx context.Context, t task) error {
 		c.Identities.Reject(credential.Token)
 		return errPark
 	case code == http.StatusNotFound && t.job != fetchDocument:
-		c.Cache.ResourceGone(t.key.Query)
+		c.Cache.ResourceGone(t.key.Identity, t.key.Query)
 	case code == http.StatusForbidden && t.job == verify:
 		// It was kept for a start, but its identity may no longer read it: for kubelet, no pod here uses it.
 		c.Cache.Erase(func(e cache.Entry) bool {

@@ -35,7 +35,10 @@ type Rule struct {
 	KeepsVersion bool
 	// Active, if set, says whether Edit might change anything now.
 	Active func() bool
-	// Edit is nil for a rule that is off. Its clients are then sent corrections.
+	// Prepare, if set, loads what Edit needs from the cache. It is called before each run of edits, on any goroutine.
+	Prepare func()
+	// Edit is nil for a rule that is off. Its clients are then sent corrections. It may run inside a read
+	// transaction, so it must not read the cache: a second transaction can deadlock when the file grows.
 	Edit func(Object)
 }
 
