@@ -1,23 +1,13 @@
-// Package controller defines the background controllers' interfaces, and the manager that starts them.
+// Package controller owns what the background controllers share: their interfaces, the manager that starts them, and a
+// work queue. Each controller is a subpackage with a constructor and an Options struct of only what it uses.
+//
+// This package knows no controller by name, and no controller may import app. app/daemon/controllers.go wires them.
 package controller
 
 import (
 	"context"
 	"encoding/json"
-	"log/slog"
 	"net/http"
-	"time"
-
-	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
-	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 // Interface is a background controller.
@@ -39,35 +29,15 @@ type HealthCheckable interface {
 	CheckHealth() error
 }
 
-// InitFunc sets a controller up. It returns enabled false if there is nothing for it to do.
-type InitFunc func(ctx context.Context, env Environment) (controller Interface, enabled bool, err error)
-
-// Environment is what controllers work with.
-type Environment struct {
-	Config     *config.Config
-	Store      *store.Store
-	Cache      *cache.Cache
-	Replayer   *replay.Replayer
-	Starts     *startup.Recorder
-	Identities identity.Registry
-	Pool       *upstream.Pool
-	Guard      *cluster.Guard
-	Client     fetch.Client
-	NodeName   func() string
-	Log        *slog.Logger
+// Link tells a controller when it may act on what upstream says.
+type Link interface {
+	// IsUp reports whether an API server is available, and is known to belong to the cluster that the cache came from.
+	IsUp() bool
+	// OnUp registers a function that is called each time the link comes up. The function must not block.
+	OnUp(notify func())
 }
 
-// StartupReads returns what the nodes' pods read as they start.
-func (e Environment) StartupReads(nodes []workload.Node) workload.Reads {
-	// The later of the two clocks makes pods seem older, and so errs on the side of keeping.
-	now := time.Now()
-	if contact := e.Pool.LastContact(); contact.After(now) {
-		now = contact
-	}
-	return workload.StartupReads(nodes, e.Starts.Starts(), e.Identities.Users(), now)
-}
-
-// JSONPage serves whatever read returns.
+// JSONPage returns a handler that serves the result of read as JSON.
 func JSONPage[T any](read func() T) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")

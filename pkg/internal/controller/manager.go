@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"sync"
 
@@ -11,7 +12,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
-	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
 )
 
 // Phase says when a controller is set up.
@@ -19,68 +19,63 @@ type Phase int
 
 // The phases.
 const (
-	// BeforeServing controllers must be set up without the network.
+	// BeforeServing is for the controllers that the proxy hands work to. Their set-up may not use the network.
 	BeforeServing Phase = iota
+	// AfterServing is for all others, which are set up in the background.
 	AfterServing
 )
 
-// Registration is one line of the registry.
+// InitFunc sets a controller up. It returns enabled false if there is nothing for the controller to do. It is called
+// again after an error that may go away by itself, such as a missing CRD. Any other error ends the process.
+type InitFunc func(ctx context.Context) (controller Interface, enabled bool, err error)
+
+// Registration tells the manager how to start one controller.
 type Registration struct {
 	Name  string
 	Phase Phase
 	Init  InitFunc
 }
 
-// Select returns the registrations that a --controllers list turns on.
-func Select(registry []Registration, terms []string) ([]Registration, error) {
-	var names []string
-	for _, r := range registry {
-		names = append(names, r.Name)
-	}
-	on, err := toggle.Select(terms, names)
-	var selected []Registration
-	for _, r := range registry {
-		if on[r.Name] {
-			selected = append(selected, r)
-		}
-	}
-	return selected, err
-}
-
 // Manager sets controllers up and runs them.
 type Manager struct {
-	env      Environment
-	selected []Registration
-	group    sync.WaitGroup
-	fatal    chan error
+	registrations []Registration
+	online        func() <-chan struct{}
+	log           *slog.Logger
+	group         sync.WaitGroup
+	fatal         chan error
 
 	mu      sync.Mutex
 	running map[string]Interface
-	// waiting holds why a controller could not be set up yet.
+	// waiting says, by name, why a controller could not be set up yet.
 	waiting map[string]string
 }
 
-// NewManager starts nothing.
-func NewManager(env Environment, selected []Registration) *Manager {
-	return &Manager{env: env, selected: selected, fatal: make(chan error, len(selected)), running: map[string]Interface{}, waiting: map[string]string{}}
+// NewManager starts nothing. online returns a channel that is closed while an API server is available.
+func NewManager(registrations []Registration, online func() <-chan struct{}, log *slog.Logger) *Manager {
+	return &Manager{
+		registrations: registrations, online: online, log: log, fatal: make(chan error, len(registrations)),
+		running: map[string]Interface{}, waiting: map[string]string{},
+	}
 }
 
 // Start sets up one phase's controllers, which run until ctx ends. Those of
 // AfterServing are set up in the background, and their errors go to Fatal.
 func (m *Manager) Start(ctx context.Context, phase Phase) error {
-	for _, r := range m.selected {
+	for _, r := range m.registrations {
 		if r.Phase != phase {
 			continue
 		}
 		if phase == BeforeServing {
-			if settled, err := m.try(ctx, r); err != nil {
+			done, err := m.trySetUp(ctx, r)
+			if err != nil {
 				return err
-			} else if settled {
+			}
+			if done {
 				continue
 			}
 		}
 		m.group.Go(func() {
-			if err := m.persist(ctx, r); err != nil {
+			if err := m.setUpWithRetries(ctx, r); err != nil && ctx.Err() == nil {
 				m.fatal <- err
 			}
 		})
@@ -94,42 +89,43 @@ func (m *Manager) Fatal() <-chan error { return m.fatal }
 // Wait returns once every controller has stopped.
 func (m *Manager) Wait() { m.group.Wait() }
 
-func (m *Manager) persist(ctx context.Context, r Registration) error {
-	for wait := FirstRetry; ; wait = min(2*wait, MaxRetry) {
-		if settled, err := m.try(ctx, r); settled || err != nil {
-			return err
-		}
-		if !Sleep(ctx, Jitter(wait)) {
-			return nil
-		}
-		select {
-		case <-m.env.Pool.Online():
-		case <-ctx.Done():
-			return nil
-		}
+func (m *Manager) setUpWithRetries(ctx context.Context, r Registration) error {
+	// The first attempt is made even offline, so that the controller's page can say why it is waiting.
+	if done, err := m.trySetUp(ctx, r); done || err != nil {
+		return err
 	}
+	return Backoff(FirstRetry, MaxRetry).DelayFunc().Until(ctx, false, true, func(ctx context.Context) (bool, error) {
+		select {
+		case <-m.online():
+			return m.trySetUp(ctx, r)
+		case <-ctx.Done():
+			return true, nil
+		}
+	})
 }
 
-// try reports whether the controller is running, or will never need to.
-func (m *Manager) try(ctx context.Context, r Registration) (bool, error) {
-	controller, enabled, err := r.Init(ctx, m.env)
-	reason := passing(err)
+// trySetUp makes one attempt, and reports whether the controller is now running or will never need to.
+func (m *Manager) trySetUp(ctx context.Context, r Registration) (done bool, err error) {
+	controller, enabled, err := r.Init(ctx)
+	reason := transientReason(err)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return true, nil
 	case reason != "":
+		// An outage does not replace a more telling reason, which would be logged again after each reconnect.
 		if m.waiting[r.Name] != reason && (reason != unreachable || m.waiting[r.Name] == "") {
-			m.env.Log.Info("controller is waiting", "controller", r.Name, "reason", reason)
+			m.log.Info("controller is waiting", "controller", r.Name, "reason", reason)
 			m.waiting[r.Name] = reason
 		}
 		return false, nil
 	case err != nil:
 		return false, fmt.Errorf("controller %s: %w", r.Name, err)
 	}
-	if delete(m.waiting, r.Name); enabled {
-		m.env.Log.Info("controller started", "controller", r.Name)
+	delete(m.waiting, r.Name)
+	if enabled {
+		m.log.Info("controller started", "controller", r.Name)
 		m.running[r.Name] = controller
 		m.group.Go(func() { controller.Run(ctx) })
 	}
@@ -138,15 +134,16 @@ func (m *Manager) try(ctx context.Context, r Registration) (bool, error) {
 
 const unreachable = "the API server does not answer"
 
-// passing returns why a set-up error may go away by itself, or "".
-func passing(err error) string {
+// transientReason describes a set-up error that may go away by itself. It returns "" for any other.
+func transientReason(err error) string {
 	var offline *upstream.OfflineError
 	switch code := fetch.Code(err); {
 	case meta.IsNoMatchError(err):
 		return "its CRD is not installed"
 	case code == http.StatusForbidden, code == http.StatusUnauthorized:
 		return "the node may not read what it needs"
-	case errors.As(err, &offline), errors.Is(err, context.DeadlineExceeded), code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
+	case errors.As(err, &offline), errors.Is(err, context.DeadlineExceeded),
+		code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
 		return unreachable
 	}
 	return ""
@@ -185,7 +182,7 @@ type Check struct {
 // CheckHealth runs the controllers' checks.
 func (m *Manager) CheckHealth() []Check {
 	var checks []Check
-	for _, r := range m.selected {
+	for _, r := range m.registrations {
 		if checkable, ok := m.Running(r.Name).(HealthCheckable); ok {
 			checks = append(checks, Check{r.Name, checkable.CheckHealth()})
 		}

@@ -28,13 +28,16 @@ func (sick) CheckHealth() error             { return errBroken }
 
 // manage returns a manager of one controller, whose set-up fails with each error in turn.
 func manage(t *testing.T, phase Phase, enabled bool, failures ...error) *Manager {
-	env := Environment{Log: slog.New(slog.DiscardHandler), Pool: upstream.NewPool(upstream.Options{})}
-	m := NewManager(env, []Registration{{Name: "sick", Phase: phase, Init: func(context.Context, Environment) (_ Interface, _ bool, err error) {
+	setUp := func(context.Context) (_ Interface, _ bool, err error) {
 		if len(failures) > 0 {
 			err, failures = failures[0], failures[1:]
 		}
 		return sick{}, enabled, err
-	}}})
+	}
+	online := make(chan struct{})
+	close(online)
+	registrations := []Registration{{Name: "sick", Phase: phase, Init: setUp}}
+	m := NewManager(registrations, func() <-chan struct{} { return online }, slog.New(slog.DiscardHandler))
 	t.Cleanup(m.Wait)
 	return m
 }
@@ -54,9 +57,10 @@ func TestOtherSetUpErrorsAreFatalInBothPhases(t *testing.T) {
 	})
 }
 
-func TestControllerStartsOncePassingErrorsHavePassed(t *testing.T) {
+func TestControllerStartsOnceTransientErrorsHavePassed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := manage(t, BeforeServing, true, &upstream.OfflineError{}, &meta.NoKindMatchError{}, &fetch.StatusError{Code: http.StatusForbidden})
+		m := manage(t, BeforeServing, true,
+			&upstream.OfflineError{}, &meta.NoKindMatchError{}, &fetch.StatusError{Code: http.StatusForbidden})
 		if err := m.Start(t.Context(), BeforeServing); err != nil || m.Running("sick") != nil {
 			t.Fatalf("got %v and %v, want it to wait", err, m.Running("sick"))
 		}

@@ -13,17 +13,18 @@ func TestEachKeyBacksOffOnItsOwn(t *testing.T) {
 		defer stop()
 		queue, tries := NewQueue[string](), map[string][]time.Time{}
 		queue.Add("failing")
-		queue.AddAfter("sound", time.Minute)
+		queue.AddAfter("working", time.Minute)
 		began := time.Now()
 		queue.Work(ctx, 1, func(_ context.Context, key string) error {
-			if tries[key] = append(tries[key], time.Now()); key == "failing" {
+			tries[key] = append(tries[key], time.Now())
+			if key == "failing" {
 				return errBroken
 			}
 			return nil
 		})
 
-		if sound := tries["sound"]; len(sound) != 1 || sound[0].Sub(began) != time.Minute {
-			t.Errorf("the sound key was handled at %v", sound)
+		if working := tries["working"]; len(working) != 1 || working[0].Sub(began) != time.Minute {
+			t.Errorf("the working key was handled at %v", working)
 		}
 		least, jittered, failing := FirstRetry, false, tries["failing"]
 		for i := 1; i < len(failing); i++ {

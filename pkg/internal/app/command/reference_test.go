@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/daemon"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/doctest"
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 )
 
 const referencePage = "docs/configuration.md"
@@ -83,7 +83,7 @@ func TestCommandsReference(t *testing.T) {
 
 func TestExampleHasEveryKeyAtItsDefault(t *testing.T) {
 	const example = "config/example.yaml"
-	loaded, err := config.Load(doctest.Path(example), pflag.NewFlagSet("", pflag.ContinueOnError))
+	loaded, err := daemon.LoadConfig(doctest.Path(example), pflag.NewFlagSet("", pflag.ContinueOnError))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -92,7 +92,7 @@ func TestExampleHasEveryKeyAtItsDefault(t *testing.T) {
 		t.Fatal(err)
 	}
 	all := config.Default()
-	all.Clients, all.NeverStore = append(all.Clients, cache.ClientPolicy{}), []string{""}
+	all.Clients, all.NeverStore = append(all.Clients, config.ClientPolicy{}), []string{""}
 	if got, want := slices.Sorted(maps.Keys(written)), slices.Sorted(maps.Keys(settings(t, all))); !slices.Equal(got, want) {
 		t.Errorf("the example has the keys\n%q, want\n%q", got, want)
 	}

@@ -1,19 +1,18 @@
-// Package config defines what `holdfast serve` can be told, by file and by flag.
+// Package config owns the settings of `holdfast serve`: their flags, their file, their defaults and their syntax.
+//
+// It holds plain values, and may import no other area. So it cannot tell whether a rewrite, a controller or a check
+// code exists: daemon.LoadConfig adds those checks.
 package config
 
 import (
 	"cmp"
 	"time"
 
-	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 )
 
-// The type of a configuration file.
+// The apiVersion and kind of a configuration file.
 const (
 	APIVersion = "holdfast.io/v1alpha1"
 	Kind       = "Configuration"
@@ -26,6 +25,18 @@ const (
 	DefaultAdminListen      = "127.0.0.1:10267"
 	DefaultPodAccessAddress = "169.254.68.1:10268"
 )
+
+// The values of PodAccessScope.
+const (
+	ScopeSystem = "system"
+	ScopeAll    = "all"
+)
+
+// ClientPolicy overrides ListConflict for one user agent.
+type ClientPolicy struct {
+	Name         string `json:"name"`
+	ListConflict string `json:"listConflict"`
+}
 
 // Config is the whole configuration. Its JSON keys are those of the file.
 type Config struct {
@@ -44,17 +55,20 @@ type Config struct {
 	Listen      string `json:"listen"`
 	AdminListen string `json:"adminListen"`
 
-	cache.Policy
+	ListConflict string         `json:"listConflict,omitempty"`
+	Clients      []ClientPolicy `json:"clients,omitempty"`
+	NeverStore   []string       `json:"neverStore,omitempty"`
+
 	MaxCacheSize      resource.QuantityValue `json:"maxCacheSize"`
 	EncryptionKeyFile string                 `json:"encryptionKeyFile"`
 	VerifyInterval    metav1.Duration        `json:"verifyInterval"`
 	EraseUnusedAfter  metav1.Duration        `json:"eraseUnusedAfter"`
 	Controllers       []string               `json:"controllers"`
 
-	Rewrites         []string        `json:"rewrites"`
-	PodAccess        bool            `json:"podAccess"`
-	PodAccessScope   podaccess.Scope `json:"podAccessScope"`
-	PodAccessAddress string          `json:"podAccessAddress"`
+	Rewrites         []string `json:"rewrites"`
+	PodAccess        bool     `json:"podAccess"`
+	PodAccessScope   string   `json:"podAccessScope"`
+	PodAccessAddress string   `json:"podAccessAddress"`
 
 	CheckIgnore              []string `json:"checkIgnore"`
 	ContainerRuntimeEndpoint string   `json:"containerRuntimeEndpoint"`
@@ -72,15 +86,15 @@ type Config struct {
 
 // ChoosesPodAccess reports whether a flag or the file says whether pod access is on.
 func (c *Config) ChoosesPodAccess() bool {
-	return c.flagged["pod-access"] || c.keys["podAccess"] || c.PodAccessScope != podaccess.None
+	return c.flagged["pod-access"] || c.keys["podAccess"] || c.PodAccessScope != ""
 }
 
-// Scope returns the pods that are led to Holdfast.
-func (c *Config) Scope() podaccess.Scope {
+// Scope says which pods reach the API server through Holdfast. It returns "" while pod access is off.
+func (c *Config) Scope() string {
 	if !c.PodAccess {
-		return podaccess.None
+		return ""
 	}
-	return cmp.Or(c.PodAccessScope, podaccess.All)
+	return cmp.Or(c.PodAccessScope, ScopeAll)
 }
 
 // Default returns the configuration with nothing set.
@@ -90,7 +104,7 @@ func Default() *Config {
 		StateDir:         DefaultStateDir,
 		Listen:           DefaultListen,
 		AdminListen:      DefaultAdminListen,
-		Policy:           cache.Policy{ListConflict: cache.Refuse},
+		ListConflict:     "refuse",
 		MaxCacheSize:     resource.QuantityValue{Quantity: resource.MustParse("512Mi")},
 		VerifyInterval:   metav1.Duration{Duration: 12 * time.Hour},
 		EraseUnusedAfter: metav1.Duration{Duration: 7 * 24 * time.Hour},
@@ -101,36 +115,4 @@ func Default() *Config {
 		LogLevel:         "info",
 		LogFormat:        "text",
 	}
-}
-
-// AddFlags binds the flags to c.
-func (c *Config) AddFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&c.Kubeconfig, "kubeconfig", c.Kubeconfig, "the node's own kubeconfig, which names the real API server (required)")
-	flags.StringVar(&c.Context, "context", c.Context, "the context of --kubeconfig to use, in place of its current one")
-	flags.StringArrayVar(&c.ClientKubeconfigs, "client-kubeconfig", c.ClientKubeconfigs, "the kubeconfig of another local client that has a certificate; repeatable")
-	flags.StringSliceVar(&c.ServerAddrs, "server-addr", c.ServerAddrs, "the URLs of the API servers, in place of the kubeconfig's one")
-	flags.StringVar(&c.LBMode, "lb-mode", c.LBMode, "how requests are spread over the API servers: priority or rr")
-	flags.BoolVar(&c.ResumeLists, "resume-lists", c.ResumeLists, "spare a metered link: catch large lists up from the cache, and always ask upstream for gzip")
-	flags.StringVar(&c.NodeName, "node-name", c.NodeName, "this node's name, where neither its certificate nor the host name gives it")
-	flags.StringVar(&c.StateDir, "state-dir", c.StateDir, "the folder for the cache and the keys")
-	flags.StringVar(&c.Listen, "listen", c.Listen, "the loopback or link-local address that local clients connect to, with TLS")
-	flags.StringVar(&c.AdminListen, "admin-listen", c.AdminListen, "the address for health, metrics and status, in plain HTTP")
-	flags.StringVar((*string)(&c.ListConflict), "list-conflict", string(c.ListConflict), "what becomes of a client's second list of one resource: refuse or keep-both")
-	flags.StringSliceVar(&c.NeverStore, "never-store", c.NeverStore, "resources that are relayed but never stored, such as secrets or leases.coordination.k8s.io")
-	flags.Var(&c.MaxCacheSize, "max-cache-size", "the size that cache.db is kept under")
-	flags.StringVar(&c.EncryptionKeyFile, "encryption-key-file", c.EncryptionKeyFile, "a file of at least 32 random bytes to seal the cache with, in place of a key in the state folder")
-	flags.DurationVar(&c.VerifyInterval.Duration, "verify-interval", c.VerifyInterval.Duration, "how often each view in use is compared with upstream")
-	flags.DurationVar(&c.EraseUnusedAfter.Duration, "erase-unused-after", c.EraseUnusedAfter.Duration, "the time online after which an unused view or identity is erased")
-	flags.StringSliceVar(&c.Controllers, "controllers", c.Controllers, "the controllers to run: * for all, NAME to add one, -NAME to leave one out")
-	flags.StringSliceVar(&c.Rewrites, "rewrites", c.Rewrites, "the rewrites to make: * for all, NAME to add one, -NAME to leave one out")
-	flags.BoolVar(&c.PodAccess, "pod-access", c.PodAccess, "lead the in-cluster settings of this node's new containers to Holdfast")
-	flags.StringVar((*string)(&c.PodAccessScope), "pod-access-scope", string(c.PodAccessScope),
-		"turn pod access on for system (host-network and kube-system) pods, or for all, as --pod-access alone does")
-	flags.StringVar(&c.PodAccessAddress, "pod-access-address", c.PodAccessAddress, "the link-local IPv4 address that --pod-access creates and listens on")
-	flags.StringSliceVar(&c.CheckIgnore, "check-ignore", c.CheckIgnore, "the codes of problems that holdfast check and its gauge leave out")
-	flags.StringVar(&c.ContainerRuntimeEndpoint, "container-runtime-endpoint", c.ContainerRuntimeEndpoint,
-		"the runtime's socket, which holdfast check asks about images, where it is not the usual one of containerd, CRI-O or cri-dockerd")
-	flags.StringVar(&c.KubeletRootDir, "kubelet-root-dir", c.KubeletRootDir, "kubelet's --root-dir, where holdfast check reads its records of image pulls")
-	flags.StringVar(&c.LogLevel, "log-level", c.LogLevel, "debug, info, warn or error")
-	flags.StringVar(&c.LogFormat, "log-format", c.LogFormat, "text or json")
 }

@@ -17,11 +17,10 @@ import (
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/textfile"
 )
 
-// Load reads the file, if there is one, lays the flags that were given over it, and validates the result.
+// Load reads the file, if path names one, overrides its values with the flags that were given, and checks the syntax.
 func Load(path string, given *pflag.FlagSet) (*Config, error) {
 	c := Default()
 	if path != "" {
@@ -49,12 +48,13 @@ func Load(path string, given *pflag.FlagSet) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A scope turns pod access on, unless that is turned off in so many words at the same level or above.
+	// A scope implies pod access, unless that is explicitly turned off. The file cannot turn off what a flag implies.
 	turnedOff := c.flagged["pod-access"] || c.keys["podAccess"] && !c.flagged["pod-access-scope"]
-	c.PodAccess = c.PodAccess || c.PodAccessScope != podaccess.None && !turnedOff
+	c.PodAccess = c.PodAccess || c.PodAccessScope != "" && !turnedOff
 	return c, c.validate()
 }
 
+// read sets the values that the file gives. Relative paths in it start from its own folder.
 func (c *Config) read(path string) error {
 	text, err := textfile.Read(path)
 	if err != nil {
@@ -65,7 +65,7 @@ func (c *Config) read(path string) error {
 		return err
 	}
 	c.keys = map[string]bool{}
-	// One key at a time, so that every error can name its key.
+	// The keys are decoded one at a time, so that every error can name its key.
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if string(keys[key]) == "null" {
 			keys[key] = nil
@@ -102,7 +102,7 @@ func (c *Config) read(path string) error {
 	return nil
 }
 
-// onlyDocument refuses a second YAML document, which would otherwise be ignored.
+// onlyDocument returns the keys of the file's one YAML document. It refuses a second, which would otherwise be ignored.
 func onlyDocument(text []byte) (map[string]json.RawMessage, error) {
 	var keys map[string]json.RawMessage
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))

@@ -11,8 +11,6 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
-
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 )
 
 const preamble = "apiVersion: holdfast.io/v1alpha1\nkubeconfig: node.conf\n"
@@ -49,8 +47,8 @@ func TestFlagsWinOverTheFileAndTheFileOverDefaults(t *testing.T) {
 	}
 }
 
-func TestEveryErrorNamesTheFileTheKeyAndTheCure(t *testing.T) {
-	for _, c := range []struct{ text, key, cure string }{
+func TestEveryErrorNamesTheFileTheKeyAndTheRemedy(t *testing.T) {
+	for _, c := range []struct{ text, key, remedy string }{
 		{"lbmode: rr", "lbmode", "correct or remove"},
 		{"unheardOf:", "unheardOf", "correct or remove"},
 		{"clients: [{name: a, policy: refuse}]", "clients[0].policy", "correct or remove"},
@@ -61,7 +59,6 @@ func TestEveryErrorNamesTheFileTheKeyAndTheCure(t *testing.T) {
 		{"lbMode: rr\nlbMode: rr", "lbMode", "one YAML mapping"},
 		{"listen: 0.0.0.0:1", "listen", "loopback"},
 		{"adminListen: localhost", "adminListen", "IP:PORT"},
-		{"serverAddrs: [http://a]", "serverAddrs", "https://"},
 		{"listConflict: both", "listConflict", "keep-both"},
 		{"neverStore: [Secret]", "neverStore", "plural"},
 		{"neverStore: secrets", "neverStore", "its type"},
@@ -78,7 +75,7 @@ func TestEveryErrorNamesTheFileTheKeyAndTheCure(t *testing.T) {
 		{"---\nlbMode: rr", "document", "merge"},
 	} {
 		_, path, err := loadText(t, preamble+c.text)
-		for _, part := range []string{path, c.key, c.cure} {
+		for _, part := range []string{path, c.key, c.remedy} {
 			if err == nil || !strings.Contains(err.Error(), part) || strings.Contains(err.Error(), "\n") {
 				t.Errorf("%q: want one line with %q, got %v", c.text, part, err)
 			}
@@ -111,17 +108,17 @@ func TestAFileIsReadHoweverAnEditorSavedIt(t *testing.T) {
 func TestScopeOfPodAccess(t *testing.T) {
 	for _, c := range []struct {
 		text, flags string
-		want        podaccess.Scope
+		want        string
 	}{
-		{"", "", podaccess.None},
-		{"", "--pod-access", podaccess.All},
-		{"", "--pod-access --pod-access-scope=system", podaccess.System},
-		{"", "--pod-access-scope=system", podaccess.System},
-		{"podAccessScope: system", "", podaccess.System},
-		{"podAccessScope: system", "--pod-access", podaccess.System},
-		{"podAccessScope: system", "--pod-access=false", podaccess.None},
-		{"podAccess: false\npodAccessScope: system", "", podaccess.None},
-		{"podAccess: false", "--pod-access-scope=all", podaccess.All},
+		{"", "", ""},
+		{"", "--pod-access", ScopeAll},
+		{"", "--pod-access --pod-access-scope=system", ScopeSystem},
+		{"", "--pod-access-scope=system", ScopeSystem},
+		{"podAccessScope: system", "", ScopeSystem},
+		{"podAccessScope: system", "--pod-access", ScopeSystem},
+		{"podAccessScope: system", "--pod-access=false", ""},
+		{"podAccess: false\npodAccessScope: system", "", ""},
+		{"podAccess: false", "--pod-access-scope=all", ScopeAll},
 	} {
 		if loaded, _, err := loadText(t, preamble+c.text, strings.Fields(c.flags)...); err != nil || loaded.Scope() != c.want {
 			t.Errorf("%+v: got %+v, error %v", c, loaded, err)

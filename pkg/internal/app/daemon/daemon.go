@@ -1,4 +1,5 @@
-// Package daemon wires Holdfast's parts together and runs them.
+// Package daemon is `holdfast serve`. It builds the parts of every other area, connects them, runs them, and stops them
+// in order. It is the only package that may know them all, and it decides nothing about a request itself.
 package daemon
 
 import (
@@ -9,7 +10,6 @@ import (
 	"log/slog"
 	"net/url"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,7 +22,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/csinode"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
@@ -38,7 +37,18 @@ import (
 
 // daemon is one run, from opening the store to closing it.
 type daemon struct {
-	controller.Environment
+	Config     *config.Config
+	Log        *slog.Logger
+	Store      *store.Store
+	Cache      *cache.Cache
+	Replayer   *replay.Replayer
+	Starts     *startup.Recorder
+	Identities identity.Registry
+	Pool       *upstream.Pool
+	Guard      *cluster.Guard
+	Client     fetch.Client
+	NodeName   func() string
+
 	authority *pki.Authority
 	servers   []*url.URL
 	metrics   *metrics.Metrics
@@ -49,26 +59,22 @@ type daemon struct {
 	// proxy is set before any listener serves.
 	proxy     *proxy.Proxy
 	lastCheck atomic.Pointer[timedReport]
-	// scope is the pods that the rewrites in force lead to Holdfast.
+	// scope says which pods reach the API server through Holdfast, given the rewrites that are on.
 	scope        podaccess.Scope
 	ipv6Identity func() (ipv6Identity, error)
 }
 
 var errStoreIsBack = errors.New("the cache can be used again")
 
-// Run serves until ctx ends. It never waits for the network.
+// Run serves until ctx ends. It takes a configuration from LoadConfig, and never waits for the network.
 func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
-	controllers, err := controller.Select(registry, c.Controllers)
-	if err != nil {
-		return c.Blame("controllers", "controllers", err)
-	}
 	l, err := readLink(c)
 	if err != nil {
 		return err
 	}
 	lock, err := lockStateDir(c.StateDir, log)
 	if err != nil {
-		return c.Blame("state-dir", "stateDir", err)
+		return c.FieldError("state-dir", "stateDir", err)
 	}
 	defer lock.Close()
 	keyring, err := identity.NewKeyring(l.files, log)
@@ -81,8 +87,6 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 	}
 	for {
 		d := wire(c, l, keyring, authority, log)
-		d.manager = controller.NewManager(d.Environment, controllers)
-		policy.Restore(d.Environment, slices.ContainsFunc(controllers, func(r controller.Registration) bool { return r.Name == policy.Name }))
 		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
 			return err
 		}
@@ -100,9 +104,12 @@ func storeOptions(c *config.Config, log *slog.Logger) store.Options {
 	}
 }
 
+// wire builds the parts of one run. It starts none of them.
 func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger) *daemon {
-	d := &daemon{authority: authority, servers: l.servers, metrics: metrics.New(), ipv6Identity: newIPv6Identity(c.StateDir)}
-	d.Config, d.Log, d.NodeName = c, log, nodeName(c, keyring)
+	d := &daemon{
+		Config: c, Log: log, NodeName: nodeName(c, keyring),
+		authority: authority, servers: l.servers, metrics: metrics.New(), ipv6Identity: newIPv6Identity(c.StateDir),
+	}
 	d.Store = store.Open(storeOptions(c, log))
 	if stats := d.Store.Stats(); !stats.Available {
 		log.Error("relaying without a cache, so nothing will be served offline", "reason", stats.Problem)
@@ -113,15 +120,18 @@ func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Au
 	})
 	d.Client = fetch.Client{Pool: d.Pool, UserAgent: version.UserAgent()}
 	d.Identities = identity.Registry{Keyring: keyring, Tokens: identity.NewTokens(d.Store, d.Client, d.Pool.LastContact)}
-	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), c.Policy, log)
+	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), cachePolicy(c), log)
 	d.Replayer = replay.New(d.Store)
-	d.Guard = cluster.NewGuard(cluster.Options{Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log})
+	d.Guard = cluster.NewGuard(cluster.Options{
+		Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log,
+	})
 	d.Starts = startup.New(startup.Options{
 		Store: d.Store, BootID: endpoints.BootID(), IsPodAddress: d.isPodAddress,
 		Stores: func(resource string) bool { return d.Cache.Policy().Stores(resource) },
 	})
 	d.csiNode = &csinode.Guard{Cache: d.Cache}
-	// By then the objects of writes that were never answered are being fetched again.
+	// A write that was cut off by an outage leaves its object in doubt. After the reconnect that object is fetched again,
+	// so the note of the write is no longer needed.
 	d.Guard.OnChecked(d.Replayer.Writes.RemoveUnconfirmed)
 
 	d.wireRewrites()
@@ -135,10 +145,11 @@ func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Au
 		d.Identities.ForgetExpired()
 	})
 	d.metrics.Observe(d.observe)
+	d.wireControllers()
 	return d
 }
 
-// reset erases all that came from the cluster.
+// reset erases all that came from the cluster. The guard calls it when upstream turns out to be another cluster.
 func (d *daemon) reset() {
 	d.Cache.Reset()
 	d.Starts.Reset()
@@ -149,7 +160,8 @@ func (d *daemon) reset() {
 	}
 }
 
-// run stops the parts in the reverse of the order that they depend on each other in.
+// run starts the parts and serves. At the end it stops each part before those that it depends on: first the listeners,
+// then the controllers, and last the store, so that every queued write reaches the disk.
 func (d *daemon) run(ctx context.Context) error {
 	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
 	var writer sync.WaitGroup
@@ -170,7 +182,8 @@ func (d *daemon) run(ctx context.Context) error {
 	d.Identities.ForgetExpired()
 	stopWriting()
 	writer.Wait()
-	if cause := context.Cause(ctx); err == nil && (errors.Is(cause, errStoreIsBack) || errors.Is(cause, errController)) {
+	cause := context.Cause(ctx)
+	if err == nil && (errors.Is(cause, errStoreIsBack) || errors.Is(cause, errController)) {
 		err = cause
 	}
 	return errors.Join(err, d.Store.Close())
@@ -180,7 +193,8 @@ var errController = errors.New("cannot set up")
 
 const superviseEvery = 15 * time.Second
 
-// supervise returns why the run must end.
+// supervise does the periodic housekeeping until the run must end, and returns why: a controller cannot be set up, or
+// a store that could not be opened at the start has become usable.
 func (d *daemon) supervise(ctx context.Context) error {
 	ticker := time.NewTicker(superviseEvery)
 	defer ticker.Stop()

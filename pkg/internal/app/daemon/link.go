@@ -40,7 +40,7 @@ func readLink(c *config.Config) (link, error) {
 			err = fmt.Errorf("%s is Holdfast's own address; name the real API server", server)
 		}
 		if err != nil {
-			return l, c.Blame("server-addr", "serverAddrs", err)
+			return l, c.FieldError("server-addr", "serverAddrs", err)
 		}
 		l.servers = append(l.servers, server)
 	}
@@ -50,7 +50,8 @@ func readLink(c *config.Config) (link, error) {
 			return l, err
 		}
 		if isOwnAddress(server, c) {
-			return l, fmt.Errorf("kubeconfig %s: server: %s is Holdfast's own address; give the kubeconfig that names the real API server", node.Path, server)
+			return l, fmt.Errorf("kubeconfig %s: server: %s is Holdfast's own address; "+
+				"give the kubeconfig that names the real API server", node.Path, server)
 		}
 		l.servers = []*url.URL{server}
 	}
@@ -58,7 +59,8 @@ func readLink(c *config.Config) (link, error) {
 	return l, err
 }
 
-// isOwnAddress resolves no names, since start-up must not wait for the network.
+// isOwnAddress reports whether Holdfast would relay to itself. It resolves no names,
+// since start-up must not wait for the network.
 func isOwnAddress(server *url.URL, c *config.Config) bool {
 	parse := func(host string) net.IP {
 		if ip := net.ParseIP(host); ip != nil && !ip.IsUnspecified() {
@@ -84,7 +86,7 @@ func (l link) proxyFor(server *url.URL) (*url.URL, error) {
 	return http.ProxyFromEnvironment(&http.Request{URL: server})
 }
 
-// nodeName is a function because a joining node has no certificate yet.
+// nodeName returns a function, because the name comes from the node's certificate and a joining node has none yet.
 func nodeName(c *config.Config, keyring *identity.Keyring) func() string {
 	host, _ := os.Hostname()
 	return func() string { return cmp.Or(c.NodeName, keyring.NodeName(), strings.ToLower(host)) }

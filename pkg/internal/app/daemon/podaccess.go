@@ -15,7 +15,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 )
 
-// ipv6Identity is what Holdfast shows the pods of an IPv6 cluster. It is made on first use, which most nodes never get to.
+// ipv6Identity is the CA and the serving certificate for the pods of an IPv6 cluster. They are made on first use, so
+// most nodes never have them.
 type ipv6Identity struct {
 	ca      []byte
 	serving tls.Certificate
@@ -45,7 +46,7 @@ func (d *daemon) isPodAddress(address net.Addr) bool {
 	return ok && !tcp.IP.IsLoopback() && tcp.String() != d.Config.Listen
 }
 
-// currentPodAddress is in the address family of the kubernetes Service.
+// currentPodAddress returns the address for pods that is in the same family as the kubernetes Service.
 func (d *daemon) currentPodAddress() netip.AddrPort {
 	if d.Guard.IsIPv6() {
 		return d.podAddressIPv6()
@@ -63,9 +64,10 @@ func (d *daemon) podEndpoint() rewrite.PodEndpoint {
 	return endpoint
 }
 
-// listenForPods listens in both families, since the cluster's is not known before the first contact with it.
+// listenForPods serves pods with the handler and TLS settings of like. It listens on IPv4 and IPv6, because the
+// cluster's address family is not known before the first contact with it.
 func (d *daemon) listenForPods(ctx context.Context, like *http.Server) ([]endpoint, error) {
-	// Each needs a server of its own, since ServeTLS changes the one that it is called on.
+	// Each listener needs a server of its own, since ServeTLS changes the one that it is called on.
 	newServer := func() *http.Server {
 		server := d.newServer(like.Handler)
 		server.TLSConfig = like.TLSConfig.Clone()

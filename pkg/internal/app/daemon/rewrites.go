@@ -9,7 +9,7 @@ import (
 
 func (d *daemon) wireRewrites() {
 	on, _ := toggle.Select(d.Config.Rewrites, rewrite.Names) // The configuration has been validated.
-	scope := d.Config.Scope()
+	scope := podaccess.Scope(d.Config.Scope())
 	on[rewrite.RootCA] = on[rewrite.RootCA] && scope != podaccess.None
 	on[rewrite.SystemPods] = on[rewrite.SystemPods] && scope == podaccess.System
 	on[rewrite.KubernetesService] = on[rewrite.KubernetesService] && scope == podaccess.All

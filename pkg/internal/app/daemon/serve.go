@@ -85,13 +85,13 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 	}
 	listener, err := listen(ctx, c.Listen)
 	if err != nil {
-		return nil, c.Blame("listen", "listen", err)
+		return nil, c.FieldError("listen", "listen", err)
 	}
 	endpoints = append(endpoints, endpoint{listener, proxyServer})
 	if c.PodAccess {
 		forPods, err := d.listenForPods(ctx, proxyServer)
 		if err != nil {
-			return endpoints, c.Blame("pod-access", "podAccess", err)
+			return endpoints, c.FieldError("pod-access", "podAccess", err)
 		}
 		endpoints = append(endpoints, forPods...)
 	}
@@ -101,7 +101,7 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 		d.Log.Warn("holdfast status, check and cache will not work", "error", err)
 	}
 	if listener, err = listen(ctx, c.AdminListen); err != nil {
-		return endpoints, c.Blame("admin-listen", "adminListen", err)
+		return endpoints, c.FieldError("admin-listen", "adminListen", err)
 	}
 	ready := func() error {
 		if ctx.Err() != nil {

@@ -12,7 +12,8 @@ import (
 func (m *machine) requireScope(want podaccess.Scope) {
 	m.t.Helper()
 	c, err := m.served()
-	if m.must(err); c.Scope() != want {
+	m.must(err)
+	if podaccess.Scope(c.Scope()) != want {
 		m.t.Fatalf("the scope of pod access is %q, want %q", c.Scope(), want)
 	}
 }

@@ -229,6 +229,10 @@ func TestRunsTakeTurns(t *testing.T) {
 func TestRefusalsChangeNothing(t *testing.T) {
 	for want, fault := range map[string]func(*machine){
 		"config.yaml: logLevel":     func(m *machine) { m.configure("logLevel: loud") },
+		"config.yaml: rewrites":     func(m *machine) { m.configure("rewrites: [unknown]") },
+		"config.yaml: controllers":  func(m *machine) { m.configure("controllers: [unknown]") },
+		"config.yaml: checkIgnore":  func(m *machine) { m.configure("checkIgnore: [unknown]") },
+		"config.yaml: serverAddrs":  func(m *machine) { m.configure("serverAddrs: [http://a]") },
 		"kubeconfig: kubelet uses":  func(m *machine) { m.configure("kubeconfig: /other.conf") },
 		"cannot go into a systemd":  func(m *machine) { m.configure(`stateDir: "/a\nExecStartPre=/b"`) },
 		"no route to host":          func(m *machine) { m.offline = true },

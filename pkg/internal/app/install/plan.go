@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/daemon"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
@@ -74,7 +74,7 @@ func (in *Installer) plan(ctx context.Context) (*setup, error) {
 		s.PodAccessByDefault = !c.ChoosesPodAccess()
 	}
 	if s.PodAccessByDefault && !c.ChoosesPodAccess() {
-		c.PodAccess, c.PodAccessScope = true, podaccess.System
+		c.PodAccess, c.PodAccessScope = true, config.ScopeSystem
 	}
 	original, err := kubeconfig.Load(s.Direct, c.Context)
 	if err != nil {
@@ -141,13 +141,13 @@ func (in *Installer) settings(direct string) (*config.Config, error) {
 	}
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	config.Default().AddFlags(flags)
-	if c, err := config.Load(path, flags); err == nil && c.Kubeconfig != direct {
+	if c, err := daemon.LoadConfig(path, flags); err == nil && c.Kubeconfig != direct {
 		return nil, fmt.Errorf("config %s: kubeconfig: kubelet uses %s, and Holdfast must use the same; remove the key", path, direct)
 	}
 	if err := flags.Set("kubeconfig", direct); err != nil {
 		return nil, err
 	}
-	c, err := config.Load(path, flags)
+	c, err := daemon.LoadConfig(path, flags)
 	if err != nil {
 		return nil, err
 	}

@@ -23,11 +23,11 @@ var (
 	events    = request.Core("events")
 	eventType = wire.Type{APIVersion: "v1", Kind: "Event"}
 
-	errNotTaken = errors.New("the outbox does not take this write")
+	errNotAccepted = errors.New("the outbox does not take this write")
 )
 
-// repeat is all that client-go changes when an Event happens again.
-type repeat struct {
+// repeatPatch is all that client-go changes when an Event happens again.
+type repeatPatch struct {
 	Count         int32       `json:"count"`
 	LastTimestamp metav1.Time `json:"lastTimestamp"`
 	Message       string      `json:"message"`
@@ -37,38 +37,47 @@ func queryOf(namespace, name string) request.Query {
 	return request.Query{Resource: events, Form: request.Whole, Namespace: namespace, Name: name}
 }
 
-func likeness(e *corev1.Event) string {
+// dedupKey is the same for two Events that say the same thing about the same object, whatever their names.
+func dedupKey(e *corev1.Event) string {
 	about := e.InvolvedObject
-	parts := []string{e.Namespace, e.Source.Component, about.Kind, about.Name, string(about.UID), about.FieldPath, e.Type, e.Reason, e.Message}
+	parts := []string{
+		e.Namespace, e.Source.Component, about.Kind, about.Name, string(about.UID), about.FieldPath,
+		e.Type, e.Reason, e.Message,
+	}
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 	return string(sum[:16])
 }
 
-// Accept takes the node's creation or repeat of an Event, and returns the Event as it now stands.
-func (c *Controller) Accept(client cache.Client, info *request.Info, contentType string, body []byte) (wire.Object, error) {
-	node, _ := c.Identities.Node()
+// Accept queues the node's creation of an Event, or its patch for a repeat of one, and returns the Event as it now
+// stands. It returns an error for any other write.
+func (c *Controller) Accept(
+	client cache.Client, info *request.Info, contentType string, body []byte,
+) (wire.Object, error) {
+	node, _ := c.Keyring.Node()
 	query := info.Query
 	if client.Identity != node.ID || query.Resource != events || query.Namespace == "" || info.Subresource != "" ||
 		len(body) > maxEventBytes || !c.Cache.Policy().Stores(events.String()) || c.Store.Stats().Problem != nil {
-		return wire.Object{}, errNotTaken
+		return wire.Object{}, errNotAccepted
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var l letter
+	isMerge := contentType == string(types.StrategicMergePatchType) || contentType == string(types.MergePatchType)
+	var q queuedEvent
 	switch {
 	case info.Verb == request.Create && query.Name == "":
-		l.Event = created(query.Namespace, contentType, body)
-	case info.Verb == request.Patch && (contentType == string(types.StrategicMergePatchType) || contentType == string(types.MergePatchType)):
-		l = c.repeated(client, query, body)
+		q.Event = created(query.Namespace, contentType, body)
+	case info.Verb == request.Patch && isMerge:
+		q = c.repeated(client, query, body)
 	}
-	if l.Event == nil {
-		return wire.Object{}, errNotTaken
+	if q.Event == nil {
+		return wire.Object{}, errNotAccepted
 	}
-	c.add(l)
-	item, err := scheme.Encode(l.Event, info.Encoding())
+	c.add(q)
+	item, err := scheme.Encode(q.Event, info.Encoding())
 	return wire.Object{Type: eventType, Item: item}, err
 }
 
+// created decodes the body of a create. It returns nil if that is invalid, or has fields that decoding would lose.
 func created(namespace, contentType string, body []byte) *corev1.Event {
 	encoding, ok := wire.EncodingOf(contentType)
 	object, err := wire.ParseObject(encoding, body)
@@ -85,21 +94,22 @@ func created(namespace, contentType string, body []byte) *corev1.Event {
 	return event
 }
 
-func (c *Controller) repeated(client cache.Client, query request.Query, body []byte) letter {
-	l, queued := c.table.Get(query.Namespace + "/" + query.Name)
-	if !queued {
-		l.Event = c.stored(client, query)
+// repeated applies a patch to a queued or cached Event. The result has no Event if the patch is more than a repeat.
+func (c *Controller) repeated(client cache.Client, query request.Query, body []byte) queuedEvent {
+	q, isQueued := c.table.Get(query.Namespace + "/" + query.Name)
+	if !isQueued {
+		q.Event = c.stored(client, query)
 	}
-	if l.Event == nil {
-		return l
+	if q.Event == nil {
+		return q
 	}
-	change := repeat{l.Event.Count, l.Event.LastTimestamp, l.Event.Message}
+	change := repeatPatch{q.Event.Count, q.Event.LastTimestamp, q.Event.Message}
 	if unknown, err := kjson.UnmarshalStrict(body, &change); err != nil || len(unknown) > 0 {
-		return letter{}
+		return queuedEvent{}
 	}
-	l.Event = l.Event.DeepCopy()
-	l.Event.Count, l.Event.LastTimestamp, l.Event.Message = change.Count, change.LastTimestamp, change.Message
-	return l
+	q.Event = q.Event.DeepCopy()
+	q.Event.Count, q.Event.LastTimestamp, q.Event.Message = change.Count, change.LastTimestamp, change.Message
+	return q
 }
 
 // stored returns the Event as upstream last answered a write of it, or nil.
@@ -112,28 +122,30 @@ func (c *Controller) stored(client cache.Client, query request.Query) *corev1.Ev
 	return event
 }
 
-// add folds in a waiting Event that says the same under another name, as after each restart of kubelet.
-func (c *Controller) add(l letter) {
-	key, like := l.Event.Namespace+"/"+l.Event.Name, likeness(l.Event)
-	for otherKey, s := range c.letters {
-		if s.likeness != like || otherKey == key {
+// add queues an Event, and merges into it any queued one that says the same under another name. kubelet makes up new
+// names after each of its restarts.
+func (c *Controller) add(q queuedEvent) {
+	key, dedup := q.Event.Namespace+"/"+q.Event.Name, dedupKey(q.Event)
+	for otherKey, s := range c.queued {
+		if s.dedupKey != dedup || otherKey == key {
 			continue
 		}
-		// One with a UID exists upstream, and must be updated there.
-		if other, ok := c.table.Get(otherKey); ok && other.Event.UID == "" && l.Event.UID == "" {
-			l.Earlier += other.Earlier + other.Event.Count
-			if l.FirstSeen = other.FirstSeen; l.FirstSeen.IsZero() {
-				l.FirstSeen = other.Event.FirstTimestamp
+		// An Event with a UID already exists upstream and must be updated there, so it is not merged.
+		if other, ok := c.table.Get(otherKey); ok && other.Event.UID == "" && q.Event.UID == "" {
+			q.Earlier += other.Earlier + other.Event.Count
+			q.FirstSeen = other.FirstSeen
+			if q.FirstSeen.IsZero() {
+				q.FirstSeen = other.Event.FirstTimestamp
 			}
 			c.remove(otherKey, &c.counts.Merged)
 		}
 	}
 	c.sequence++
-	l.Sequence = c.sequence
-	c.letters[key] = summary{l.Sequence, like}
-	c.table.Put(key, l)
-	if len(c.letters) > maxEvents {
+	q.Sequence = c.sequence
+	c.queued[key] = indexEntry{q.Sequence, dedup}
+	c.table.Put(key, q)
+	if len(c.queued) > maxEvents {
 		c.remove(c.oldest(), &c.counts.Dropped)
 	}
-	c.added.Send()
+	c.ready.Send()
 }

@@ -1,69 +1,86 @@
-// Package outbox is the event-outbox controller. It keeps the node's Events
-// from an outage on disk, and delivers them afterwards with their own timestamps.
+// Package outbox is the event-outbox controller. It queues the node's Events on disk during an outage, and delivers
+// them afterwards with their own timestamps. It may take no other write, and no other identity's Events.
 package outbox
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
 // Name is the controller's name.
 const Name = "event-outbox"
 
-const (
-	// maxEvents bounds the outbox. The oldest makes way.
-	maxEvents = 1000
-	// deliverEvery is kubelet's own rate on a slow link: five a second.
-	deliverEvery = 200 * time.Millisecond
-)
+// maxEvents bounds the outbox. When it is full, the oldest Event is dropped.
+const maxEvents = 1000
 
 var (
 	_ controller.Interface  = (*Controller)(nil)
 	_ controller.Debuggable = (*Controller)(nil)
 )
 
-// letter is one Event on disk.
-type letter struct {
+// Client is the part of fetch.Client that the controller uses.
+type Client interface {
+	Object(ctx context.Context, r fetch.Request) (wire.Object, error)
+}
+
+// Keyring is the part of identity.Keyring that the controller uses.
+type Keyring interface {
+	Node() (identity.Identity, bool)
+	Own() upstream.Credential
+}
+
+// Options are what the controller works with.
+type Options struct {
+	Store   *store.Store
+	Cache   *cache.Cache
+	Client  Client
+	Keyring Keyring
+	Link    controller.Link
+}
+
+// queuedEvent is one Event on disk. Its key is namespace/name.
+type queuedEvent struct {
 	Sequence uint64 `json:"sequence"`
 	// Event is as its client last wrote it.
 	Event *corev1.Event `json:"event"`
-	// Earlier counts the repeats of it under other names, of which FirstSeen is the start.
+	// Earlier counts the occurrences that were merged in from Events of other names. FirstSeen is the first of them.
 	Earlier   int32       `json:"earlier,omitempty"`
 	FirstSeen metav1.Time `json:"firstSeen,omitzero"`
 }
 
-// summary is what stays in memory.
-type summary struct {
+// indexEntry is the part of a queued Event that stays in memory.
+type indexEntry struct {
 	sequence uint64
-	likeness string
+	dedupKey string
 }
 
 // Controller implements event-outbox.
 type Controller struct {
-	controller.Environment
-	table *store.Table[letter]
-	added wake.Signal
+	Options
+	table *store.Table[queuedEvent]
+	// ready is signalled when an Event is queued or the link comes up.
+	ready wake.Signal
 
 	mu       sync.Mutex
-	letters  map[string]summary
+	queued   map[string]indexEntry
 	sequence uint64
 	counts   counts
 }
 
+// counts is the debug page.
 type counts struct {
 	Waiting   int `json:"waiting"`
 	Merged    int `json:"merged"`
@@ -71,14 +88,18 @@ type counts struct {
 	Dropped   int `json:"dropped"`
 }
 
-// Init implements controller.InitFunc.
-func Init(_ context.Context, env controller.Environment) (controller.Interface, bool, error) {
-	c := &Controller{Environment: env, table: store.NewTable[letter](env.Store, "outbox"), added: wake.New(), letters: map[string]summary{}}
-	c.table.Load(func(key string, l letter) {
-		c.letters[key], c.sequence = summary{l.Sequence, likeness(l.Event)}, max(c.sequence, l.Sequence)
+// New returns the controller, with the Events that earlier runs left on disk.
+func New(o Options) *Controller {
+	c := &Controller{
+		Options: o, table: store.NewTable[queuedEvent](o.Store, "outbox"),
+		ready: wake.New(), queued: map[string]indexEntry{},
+	}
+	c.table.Load(func(key string, q queuedEvent) {
+		c.queued[key] = indexEntry{q.Sequence, dedupKey(q.Event)}
+		c.sequence = max(c.sequence, q.Sequence)
 	})
-	env.Guard.OnChecked(c.added.Send)
-	return c, env.Store.Stats().Available, nil
+	o.Link.OnUp(c.ready.Send)
+	return c
 }
 
 // Name implements controller.Interface.
@@ -89,7 +110,7 @@ func (c *Controller) DebuggingHandler() http.Handler {
 	return controller.JSONPage(func() counts {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.counts.Waiting = len(c.letters)
+		c.counts.Waiting = len(c.queued)
 		return c.counts
 	})
 }
@@ -98,87 +119,24 @@ func (c *Controller) DebuggingHandler() http.Handler {
 func (c *Controller) Discard() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for key := range c.letters {
+	for key := range c.queued {
 		c.remove(key, &c.counts.Dropped)
 	}
 }
 
+// remove takes an Event out of the outbox, and counts it. The caller holds c.mu.
 func (c *Controller) remove(key string, counter *int) {
-	delete(c.letters, key)
+	delete(c.queued, key)
 	c.table.Delete(key)
 	*counter++
 }
 
+// oldest returns the key of the Event that was queued first, or "". The caller holds c.mu.
 func (c *Controller) oldest() (key string) {
-	for candidate, s := range c.letters {
-		if key == "" || s.sequence < c.letters[key].sequence {
+	for candidate, s := range c.queued {
+		if key == "" || s.sequence < c.queued[key].sequence {
 			key = candidate
 		}
 	}
 	return key
-}
-
-// Run implements controller.Interface.
-func (c *Controller) Run(ctx context.Context) {
-	for wait := deliverEvery; controller.Sleep(ctx, controller.Jitter(wait)); {
-		c.mu.Lock()
-		key := c.oldest()
-		sequence := c.letters[key].sequence
-		c.mu.Unlock()
-		if key == "" || !c.Pool.IsOnline() || !c.Guard.IsChecked() {
-			select {
-			case <-c.added:
-			case <-ctx.Done():
-			}
-			wait = deliverEvery
-			continue
-		}
-		counter := &c.counts.Dropped
-		if l, ok := c.table.Get(key); ok {
-			err := c.deliver(ctx, l)
-			if err != nil && !isFinal(fetch.Code(err)) {
-				wait = min(2*wait, time.Minute)
-				continue
-			}
-			if err == nil {
-				counter = &c.counts.Delivered
-			}
-		}
-		wait = deliverEvery
-		c.mu.Lock()
-		if s, ok := c.letters[key]; ok && s.sequence == sequence {
-			c.remove(key, counter)
-		}
-		c.mu.Unlock()
-	}
-}
-
-func isFinal(code int) bool {
-	return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusUnauthorized && code != http.StatusTooManyRequests
-}
-
-// deliver can be repeated, since an Event has a name.
-func (c *Controller) deliver(ctx context.Context, l letter) error {
-	event := l.Event.DeepCopy()
-	event.ObjectMeta = metav1.ObjectMeta{Namespace: event.Namespace, Name: event.Name, Labels: event.Labels, Annotations: event.Annotations}
-	if event.Count += l.Earlier; !l.FirstSeen.IsZero() {
-		event.FirstTimestamp = l.FirstSeen
-	}
-	query := queryOf(event.Namespace, event.Name)
-	post := fetch.Request{Credential: c.Identities.Own(), Method: http.MethodPost, Path: query.Path(), Accept: wire.MediaProtobuf, ContentType: wire.MediaJSON}
-	post.Body, _ = json.Marshal(event) // It was decoded from JSON.
-	_, err := c.Client.Object(ctx, post)
-	if fetch.Code(err) != http.StatusConflict {
-		return err
-	}
-	// Since the link came back, its client may have taken it further.
-	who, _ := c.Identities.Node()
-	if known := c.stored(cache.Client{Identity: who.ID}, query); known != nil && known.Count >= event.Count {
-		return nil
-	}
-	patch := post
-	patch.Method, patch.Path, patch.ContentType = http.MethodPatch, query.Path()+"/"+event.Name, string(types.MergePatchType)
-	patch.Body, _ = json.Marshal(repeat{event.Count, event.LastTimestamp, event.Message})
-	_, err = c.Client.Object(ctx, patch)
-	return err
 }

@@ -15,42 +15,51 @@ import (
 
 const aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 
-// discovery is all that kubectl needs before it can read anything.
-var discovery = []replay.DocumentKey{{Path: "/version", Accept: wire.MediaJSON}, {Path: "/api", Accept: aggregated}, {Path: "/apis", Accept: aggregated}}
-
-// WantDocument has one document fetched for a client.
-func (c *Controller) WantDocument(client cache.Client, question replay.DocumentKey) {
-	c.queue.Add(task{job: fetchDocument, owner: replay.Owner{Identity: client.Identity, IsNodeIdentity: client.IsNodeIdentity}, document: question})
+// discovery is the documents that kubectl needs before it can read anything.
+var discovery = []replay.DocumentKey{
+	{Path: "/version", Accept: wire.MediaJSON},
+	{Path: "/api", Accept: aggregated},
+	{Path: "/apis", Accept: aggregated},
 }
 
-// WantDiscovery keeps discovery stored for an identity that kubectl may be run
-// with. kubelet never asks for it, and kubectl asks only when its own cache is cold.
+// WantDocument queues the fetch of one document, with the client's credential and into the client's cache.
+func (c *Controller) WantDocument(client cache.Client, key replay.DocumentKey) {
+	owner := replay.Owner{Identity: client.Identity, IsNodeIdentity: client.IsNodeIdentity}
+	c.queue.Add(task{job: fetchDocument, owner: owner, document: key})
+}
+
+// WantDiscovery queues the fetch of discovery for an identity that kubectl may be run with, at most once in each
+// VerifyInterval. Otherwise it might never be stored: kubelet does not ask for it, and kubectl has a cache of its own.
 func (c *Controller) WantDiscovery(client cache.Client) {
 	c.mu.Lock()
 	last, asked := c.discovered[client.Identity]
-	due := !asked || time.Since(last) > c.Config.VerifyInterval.Duration
+	due := !asked || time.Since(last) > c.VerifyInterval
 	if due {
 		c.discovered[client.Identity] = time.Now()
 	}
 	c.mu.Unlock()
 	if due {
-		for _, question := range discovery {
-			c.WantDocument(client, question)
+		for _, key := range discovery {
+			c.WantDocument(client, key)
 		}
 	}
 }
 
-func (c *Controller) fetchDocument(ctx context.Context, credential upstream.Credential, owner replay.Owner, question replay.DocumentKey) error {
-	documents := c.Replayer.Documents
-	etag, _, _ := documents.Stored(owner.Identity, question)
-	get := fetch.Request{Credential: credential, Path: question.Path, Accept: question.Accept, ETag: etag}
+func (c *Controller) fetchDocument(
+	ctx context.Context, credential upstream.Credential, owner replay.Owner, key replay.DocumentKey,
+) error {
+	etag, _, _ := c.Documents.Stored(owner.Identity, key)
+	get := fetch.Request{Credential: credential, Path: key.Path, Accept: key.Accept, ETag: etag}
 	err := c.Client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
 		data, err := fetch.ReadAll(body)
 		if err == nil {
-			documents.Record(owner, question, replay.Document{Code: http.StatusOK, ContentType: header.Get("Content-Type"), ETag: header.Get("ETag"), Body: data})
+			c.Documents.Record(owner, key, replay.Document{
+				Code: http.StatusOK, ContentType: header.Get("Content-Type"), ETag: header.Get("ETag"), Body: data,
+			})
 		}
 		return err
 	})
+	// Most refusals, and the 304 for an unchanged document, are final. Only these two are worth another attempt.
 	if code := fetch.Code(err); code != 0 && code != http.StatusUnauthorized && code != http.StatusTooManyRequests {
 		return nil
 	}

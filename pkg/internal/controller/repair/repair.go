@@ -1,11 +1,14 @@
-// Package repair is the cache-repair controller. It fetches what the cache
-// knows that it lacks, and looks for what it lacks without knowing. Each
-// request is made with the rights of the view's own identity.
+// Package repair is the cache-repair controller. It relists the views that the cache has marked stale, and compares the
+// others with upstream from time to time, to find those that have gone wrong unnoticed.
+//
+// It may use no rights but those of a view's own identity, and a refusal that it gets never ends a client's access.
 package repair
 
 import (
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -14,6 +17,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
@@ -28,61 +35,79 @@ var (
 	_ controller.HealthCheckable = (*Controller)(nil)
 )
 
-type job int
+// Client is the part of fetch.Client that the controller uses.
+type Client interface {
+	Stream(ctx context.Context, r fetch.Request, read func(http.Header, io.Reader) error) error
+	Object(ctx context.Context, r fetch.Request) (wire.Object, error)
+	List(ctx context.Context, r fetch.Request, visit func(wire.Item) error) (wire.ListHead, error)
+	Page(ctx context.Context, r fetch.Request, limit int, next string, visit func(wire.Item) error) (wire.ListHead, error)
+	CurrentRV(ctx context.Context, credential upstream.Credential, query request.Query) (wire.RV, error)
+}
 
-const (
-	refill job = iota
-	verify
-	checkRestore
-	fetchDocument
-)
+// Credentials is the part of identity.Registry that the controller uses.
+type Credentials interface {
+	Credential(id string) (upstream.Credential, bool)
+	OnPresented(notify func(id string))
+	Reject(token string)
+}
 
-type task struct {
-	job      job
-	key      cache.Key
-	owner    replay.Owner
-	document replay.DocumentKey
+// Options are what the controller works with.
+type Options struct {
+	Store       *store.Store
+	Cache       *cache.Cache
+	Documents   replay.Documents
+	Client      Client
+	Credentials Credentials
+	Link        controller.Link
+	// StartupReads returns what the nodes' pods read as they start.
+	StartupReads func([]workload.Node) workload.Reads
+	// CatchUp, if it is set, is tried before each relist. It reports whether it brought the view up to date.
+	CatchUp func(context.Context, upstream.Credential, cache.Key) bool
+	// VerifyInterval is how often each view in use is compared with upstream.
+	VerifyInterval time.Duration
+	// EraseUnusedAfter is how long a record must have gone unused for upstream's refusal to erase it.
+	EraseUnusedAfter time.Duration
+	Log              *slog.Logger
 }
 
 // Controller implements cache-repair.
 type Controller struct {
-	controller.Environment
+	Options
 	queue controller.Queue[task]
-	// woken is signalled when the link or a credential has come, and waiting work may go on.
-	woken wake.Signal
+	// unblocked is signalled when the link comes up or a credential arrives, so that parked tasks may go on.
+	unblocked wake.Signal
 
-	refills, verifications, failures atomic.Int64
-	// ticked is when the schedule last ran, in nanoseconds since started.
-	started time.Time
-	ticked  atomic.Int64
+	relists, verifications, failures atomic.Int64
+	// lastTick is when the schedule last ran, in nanoseconds since started.
+	started  time.Time
+	lastTick atomic.Int64
 
-	mu         sync.Mutex
-	paces      map[cache.Key]pace
-	parked     map[task]bool
+	mu       sync.Mutex
+	backoffs map[cache.Key]relistBackoff
+	// parked has the tasks that wait for the link or for a credential.
+	parked map[task]bool
+	// discovered is when discovery was last queued for each identity.
 	discovered map[string]time.Time
-	// reconnected is set until the check for a restore has been queued.
+	// reconnected is set from a reconnect until the checks for a restored etcd have been queued.
 	reconnected bool
 }
 
-// Init implements controller.InitFunc.
-func Init(_ context.Context, env controller.Environment) (controller.Interface, bool, error) {
-	if !env.Store.Stats().Available {
-		return nil, false, nil
-	}
+// New returns the controller, which takes work at once. The caller must run it.
+func New(o Options) *Controller {
 	c := &Controller{
-		Environment: env, queue: controller.NewQueue[task](), woken: wake.New(), started: time.Now(),
-		paces: map[cache.Key]pace{}, parked: map[task]bool{}, discovered: map[string]time.Time{},
+		Options: o, queue: controller.NewQueue[task](), unblocked: wake.New(), started: time.Now(),
+		backoffs: map[cache.Key]relistBackoff{}, parked: map[task]bool{}, discovered: map[string]time.Time{},
 	}
-	env.Cache.OnStale(func(key cache.Key) { c.queue.AddAfter(task{job: refill, key: key}, c.delay(key)) })
-	env.Identities.OnPresented(func(string) { c.woken.Send() })
-	env.Guard.OnChecked(func() {
+	o.Cache.OnStale(c.queueRelist)
+	o.Credentials.OnPresented(func(string) { c.unblocked.Send() })
+	o.Link.OnUp(func() {
 		c.mu.Lock()
 		c.reconnected = true
-		clear(c.paces)
+		clear(c.backoffs)
 		c.mu.Unlock()
-		c.woken.Send()
+		c.unblocked.Send()
 	})
-	return c, true, nil
+	return c
 }
 
 // Name implements controller.Interface.
@@ -96,81 +121,9 @@ func (c *Controller) Run(ctx context.Context) {
 	group.Wait()
 }
 
-var errPark = errors.New("waiting for the link or for a credential")
-
-func (c *Controller) handle(ctx context.Context, t task) error {
-	err := c.perform(ctx, t)
-	var offline *upstream.OfflineError
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return nil
-	case errors.Is(err, errPark), errors.As(err, &offline) && !c.Pool.IsOnline():
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.parked[t] = true
-		return nil
-	}
-	c.failures.Add(1)
-	c.Log.Debug("a repair failed and will be retried", "resource", t.key.Query.Resource.String(), "error", err)
-	return err
-}
-
-func (c *Controller) perform(ctx context.Context, t task) error {
-	id := t.key.Identity + t.owner.Identity
-	credential, ok := c.Identities.Credential(id)
-	if !ok || !c.Pool.IsOnline() || !c.Guard.IsChecked() {
-		return errPark
-	}
-	var err error
-	switch t.job {
-	case refill:
-		err = c.refill(ctx, credential, t.key)
-	case verify:
-		err = c.verify(ctx, credential, t.key)
-	case checkRestore:
-		err = c.checkRestore(ctx, credential, t.key)
-	case fetchDocument:
-		err = c.fetchDocument(ctx, credential, t.owner, t.document)
-	}
-	switch code := fetch.Code(err); {
-	case code == http.StatusUnauthorized && credential.Token != "":
-		c.Identities.Reject(credential.Token)
-		return errPark
-	case code == http.StatusNotFound && t.job != fetchDocument:
-		c.Cache.ResourceGone(t.key.Identity, t.key.Query)
-	case code == http.StatusForbidden && t.job == verify:
-		// It was kept for a start, but its identity may no longer read it: for kubelet, no pod here uses it.
-		c.Cache.Erase(func(e cache.Entry) bool {
-			return e.Key == t.key && e.Single && e.Idle > c.Config.EraseUnusedAfter.Duration
-		})
-	case code == http.StatusBadRequest, code == http.StatusForbidden, code == http.StatusMethodNotAllowed, code == http.StatusNotAcceptable:
-		// Only a 403 to the client's own request ends its access.
-	default:
-		return err
-	}
-	if t.job == refill {
-		c.Cache.GiveUp(t.key)
-	}
-	return nil
-}
-
-// resume queues the parked work again.
-func (c *Controller) resume() {
-	c.mu.Lock()
-	parked, reconnected := c.parked, c.reconnected
-	c.parked, c.reconnected = map[task]bool{}, false
-	c.mu.Unlock()
-	for t := range parked {
-		c.queue.AddAfter(t, controller.Jitter(settleFor))
-	}
-	if reconnected {
-		c.queueRestoreChecks()
-	}
-}
-
 // CheckHealth implements controller.HealthCheckable.
 func (c *Controller) CheckHealth() error {
-	if time.Since(c.started)-time.Duration(c.ticked.Load()) > 30*time.Minute {
+	if time.Since(c.started)-time.Duration(c.lastTick.Load()) > 30*time.Minute {
 		return errors.New("its schedule has not run for 30 minutes")
 	}
 	return nil
@@ -179,7 +132,7 @@ func (c *Controller) CheckHealth() error {
 type page struct {
 	Queued        int   `json:"queued"`
 	Parked        int   `json:"parked"`
-	Refills       int64 `json:"refills"`
+	Relists       int64 `json:"refills"`
 	Verifications int64 `json:"verifications"`
 	Drifted       int64 `json:"drifted"`
 	Failures      int64 `json:"failures"`
@@ -191,6 +144,6 @@ func (c *Controller) DebuggingHandler() http.Handler {
 		drifted := c.Cache.Status().Drifted
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return page{c.queue.Len(), len(c.parked), c.refills.Load(), c.verifications.Load(), drifted, c.failures.Load()}
+		return page{c.queue.Len(), len(c.parked), c.relists.Load(), c.verifications.Load(), drifted, c.failures.Load()}
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
@@ -13,18 +15,19 @@ import (
 )
 
 const (
-	// refreshFactor is how much more often an unwatched object that a pod needs is checked.
+	// refreshFactor is how many times in each VerifyInterval an object is verified that a pod needs and nobody watches.
 	refreshFactor = 6
-	// itemsPerInterval stretches the interval of a large view, whose metadata costs more of the link.
+	// A large view costs the link more to verify, so it waits one more interval for each itemsPerInterval items that it
+	// has, up to maxIntervals in all.
 	itemsPerInterval = 100
-	maxStretch       = 14
-	// scrubAfter keeps the reading of the whole cache out of the way of a booting node.
+	maxIntervals     = 14
+	// scrubAfter delays the one pass over the whole cache, to keep it out of the way of a booting node.
 	scrubAfter = 5 * time.Second
 )
 
+// schedule queues the work that is due by the clock or was parked, until ctx ends.
 func (c *Controller) schedule(ctx context.Context) {
-	interval := c.Config.VerifyInterval.Duration
-	ticker := time.NewTicker(min(interval/refreshFactor, 30*time.Second))
+	ticker := time.NewTicker(min(c.VerifyInterval/refreshFactor, 30*time.Second))
 	defer ticker.Stop()
 	scrub := time.After(scrubAfter)
 	due := map[cache.Key]time.Time{}
@@ -32,56 +35,61 @@ func (c *Controller) schedule(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.woken:
-			c.resume()
+		case <-c.unblocked:
+			c.unpark()
 		case <-scrub:
-			// Reading a view verifies it, and has it refilled if it is damaged.
+			// Reading a view checks it for damage, and the cache marks a damaged one stale.
 			for _, entry := range c.Cache.Entries() {
 				_, _ = c.Cache.Scan(entry.Key, func(wire.Meta, wire.Item) {})
 			}
 		case <-ticker.C:
-			c.ticked.Store(int64(time.Since(c.started)))
-			if c.Pool.IsOnline() {
-				c.resume()
-				due = c.queueVerifications(interval, due)
+			c.lastTick.Store(int64(time.Since(c.started)))
+			if c.Link.IsUp() {
+				c.unpark()
+				due = c.queueVerifications(due)
 			}
 		}
 	}
 }
 
-// queueVerifications takes and returns when each view is next due.
-func (c *Controller) queueVerifications(interval time.Duration, previous map[cache.Key]time.Time) map[cache.Key]time.Time {
+// queueVerifications queues the views that are due for verification, and has the cache fetch the objects that pods need
+// but that were never stored. It takes and returns the time at which each view is next due.
+func (c *Controller) queueVerifications(previous map[cache.Key]time.Time) map[cache.Key]time.Time {
+	interval := c.VerifyInterval
 	nodes := workload.Nodes(c.Cache)
 	needed, reads := workload.Needed(c.Cache, nodes), c.StartupReads(nodes)
 	for key, client := range needed {
 		// kubelet lists and watches Secrets and ConfigMaps, and gets the rest.
-		c.Cache.Want(client, key.Query, key.Query.Resource == workload.Secrets || key.Query.Resource == workload.ConfigMaps)
+		listed := key.Query.Resource == workload.Secrets || key.Query.Resource == workload.ConfigMaps
+		c.Cache.Want(client, key.Query, listed)
 	}
 	for key, reader := range reads.Objects {
 		c.Cache.Want(reader.Client, key.Query, reader.Listed)
 	}
 	due, now := map[cache.Key]time.Time{}, time.Now()
 	for _, entry := range c.Cache.Entries() {
-		period := interval * time.Duration(min(1+entry.Count/itemsPerInterval, maxStretch))
+		period := interval * time.Duration(min(1+entry.Count/itemsPerInterval, maxIntervals))
 		_, isNeeded := needed[entry.Key]
 		switch {
 		case isNeeded && !entry.Watched:
 			period = interval / refreshFactor
 		case reads.Includes(entry):
+			// A start needs it, so it is verified even though it is idle.
 		case !entry.Watched && (entry.Single || entry.Idle > interval):
 			continue
 		}
 		next, known := previous[entry.Key]
 		if !known || next.After(now.Add(2*period)) {
+			// A random first time spreads the views, and the nodes of a fleet, over the period.
 			next = now.Add(rand.N(period))
 		} else if !next.After(now) {
 			c.queue.Add(task{job: verify, key: entry.Key})
-			next = now.Add(controller.Jitter(period * 4 / 5))
+			next = now.Add(wait.Jitter(period*4/5, controller.JitterFactor))
 		}
 		due[entry.Key] = next
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.paces, func(_ cache.Key, p pace) bool { return time.Since(p.next) > time.Minute })
+	maps.DeleteFunc(c.backoffs, func(_ cache.Key, b relistBackoff) bool { return b.hasLapsed() })
 	return due
 }

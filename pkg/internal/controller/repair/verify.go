@@ -3,28 +3,26 @@ package repair
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
-// eventsArriveWithin is how long a watch gets to deliver what a list has already shown.
+// eventsArriveWithin is how long a watch is given to deliver the changes that a list has already shown.
 const eventsArriveWithin = 2 * time.Second
 
 // versions maps object keys to their versions.
 type versions map[string]wire.RV
 
-// verify compares a view with upstream by metadata alone, and has it refilled if they differ.
+// verify compares a view with upstream by metadata alone, and marks it stale if they differ.
 func (c *Controller) verify(ctx context.Context, credential upstream.Credential, key cache.Key) error {
 	entry, ok := c.Cache.Entry(key)
-	mark := c.Cache.Checkpoint(key)
-	if !ok || mark == nil || entry.Stale || entry.Denied || !entry.Stored {
+	checkpoint := c.Cache.Checkpoint(key)
+	if !ok || checkpoint == nil || entry.Stale || entry.Denied || !entry.Stored {
 		return nil
 	}
 	theirs, rv, err := c.upstreamVersions(ctx, credential, entry)
@@ -32,23 +30,33 @@ func (c *Controller) verify(ctx context.Context, credential upstream.Credential,
 		return err
 	}
 	if entry.Listed {
-		mark.Compare(rv)
+		checkpoint.Compare(rv)
 	}
 	c.verifications.Add(1)
 	if !c.differs(key, theirs, rv) {
 		return nil
 	}
-	if entry.Watched && controller.Sleep(ctx, eventsArriveWithin) {
-		if c.Store.Sync(ctx); !c.differs(key, theirs, rv) {
+	if entry.Watched {
+		select {
+		case <-time.After(eventsArriveWithin):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		c.Store.Sync(ctx)
+		if !c.differs(key, theirs, rv) {
 			return nil
 		}
-		c.Log.Warn("a watched view differs from upstream, and is fetched again", "resource", key.Query.Resource.String(), "client", entry.Client.UserAgent)
+		c.Log.Warn("a watched view differs from upstream, and is fetched again",
+			"resource", key.Query.Resource.String(), "client", entry.Client.UserAgent)
 	}
 	c.Cache.MarkStale(key, entry.Watched)
 	return nil
 }
 
-func (c *Controller) upstreamVersions(ctx context.Context, credential upstream.Credential, entry cache.Entry) (versions, wire.RV, error) {
+// upstreamVersions returns the versions of a view's objects upstream, and that of their list, or zero for a GET.
+func (c *Controller) upstreamVersions(
+	ctx context.Context, credential upstream.Credential, entry cache.Entry,
+) (versions, wire.RV, error) {
 	query, theirs := entry.Key.Query.In(request.Metadata), versions{}
 	note := func(item wire.Item) error {
 		meta, err := item.Meta()
@@ -69,7 +77,7 @@ func (c *Controller) upstreamVersions(ctx context.Context, credential upstream.C
 	return theirs, 0, note(object.Item)
 }
 
-// differs excuses what the view has learned since upstream's list at rv.
+// differs reports whether the view disagrees with upstream's list at rv. Changes that are newer than rv do not count.
 func (c *Controller) differs(key cache.Key, theirs versions, rv wire.RV) bool {
 	matched, wrong := 0, false
 	_, err := c.Cache.Scan(key, func(meta wire.Meta, _ wire.Item) {
@@ -85,40 +93,7 @@ func (c *Controller) differs(key cache.Key, theirs versions, rv wire.RV) bool {
 	if wrong || matched == len(theirs) {
 		return wrong
 	}
-	// The view lacks an object. That is right only if it has seen a change since.
+	// The view lacks an object. That can be right only if the view has changed since rv, as by a deletion.
 	entry, _ := c.Cache.Entry(key)
 	return rv == 0 || entry.Changed <= rv
 }
-
-// queueRestoreChecks picks each identity's view of each resource that is furthest
-// ahead. No identity can check for another, since a restore may have undone its account.
-func (c *Controller) queueRestoreChecks() {
-	furthest := map[cache.Key]cache.Entry{}
-	for _, entry := range c.Cache.Entries() {
-		family := cache.Key{Identity: entry.Key.Identity, Query: request.Query{Resource: entry.Key.Query.Resource}}
-		if entry.Listed && !entry.Denied && entry.RV > furthest[family].RV {
-			furthest[family] = entry
-		}
-	}
-	for _, entry := range furthest {
-		c.queue.AddAfter(task{job: checkRestore, key: entry.Key}, controller.Jitter(settleFor))
-	}
-}
-
-func (c *Controller) checkRestore(ctx context.Context, credential upstream.Credential, key cache.Key) error {
-	mark := c.Cache.Checkpoint(key)
-	if mark == nil {
-		return nil
-	}
-	rv, err := c.Client.CurrentRV(ctx, credential, key.Query)
-	if err == nil {
-		mark.Compare(rv)
-	}
-	if fetch.Code(err) >= http.StatusInternalServerError && c.queue.NumRequeues(task{job: checkRestore, key: key}) >= maxCheckRetries {
-		// An aggregated API that is down would be asked for ever.
-		return nil
-	}
-	return err
-}
-
-const maxCheckRetries = 6
