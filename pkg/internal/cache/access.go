@@ -60,7 +60,8 @@ func (c *Cache) setWithheld(v *view, reason string) {
 	}
 }
 
-// ResourceGone erases a resource that upstream no longer serves, as when its CRD is deleted.
+// ResourceGone erases an identity's views of a resource that upstream no longer serves to it, as when a CRD is
+// deleted. Other identities' views are relisted, so that each is erased only by a 404 to its own credential.
 func (c *Cache) ResourceGone(identity string, query request.Query) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -69,10 +70,25 @@ func (c *Cache) ResourceGone(identity string, query request.Query) {
 	if !known || query.Namespace+query.Name != "" && shape.Scope != scopeOf(query.Namespace) {
 		return
 	}
+	var others []*view
+	erased := false
 	for key, v := range c.views {
-		if key.Query.Resource == query.Resource {
+		switch {
+		case key.Query.Resource != query.Resource:
+		case key.Identity == identity:
+			erased = erased || v.stored != nil
 			c.discard(v)
+		case v.stored != nil:
+			others = append(others, v)
 		}
+	}
+	if erased {
+		for _, v := range others {
+			c.markStale(v, 0)
+		}
+	}
+	if others != nil {
+		return
 	}
 	delete(c.shapes, query.Resource)
 	c.shapeTable.Delete(rowKey(query.Resource))

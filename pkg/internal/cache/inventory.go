@@ -181,6 +181,7 @@ func (c *Cache) Reset() {
 		c.forgetHeld(v)
 	}
 	clear(c.highWater)
+	c.store.RemoveDamagedCopy()
 	for resource := range c.shapes {
 		delete(c.shapes, resource)
 		c.shapeTable.Delete(rowKey(resource))

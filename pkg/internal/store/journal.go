@@ -156,21 +156,3 @@ func (s *Store) Sync(ctx context.Context) {
 	case <-ctx.Done():
 	}
 }
-
-// Compact rewrites the file without its free pages.
-func (s *Store) Compact(ctx context.Context) error {
-	if s.unusable != nil {
-		return ErrUnavailable
-	}
-	done := make(chan error, 1)
-	s.mu.Lock()
-	s.compactions = append(s.compactions, done)
-	s.mu.Unlock()
-	s.wake.Send()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

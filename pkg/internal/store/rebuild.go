@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,7 +16,48 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
 )
 
-func (s *Store) asidePath() string { return s.options.Path + ".new" }
+func (s *Store) newPath() string     { return s.options.Path + ".new" }
+func (s *Store) damagedPath() string { return s.options.Path + ".damaged" }
+
+// Defragment rewrites the file without its free pages. A file that turns out to be damaged is salvaged instead.
+func (s *Store) Defragment(ctx context.Context) error {
+	if s.unusable != nil {
+		return ErrUnavailable
+	}
+	done := make(chan error, 1)
+	s.mu.Lock()
+	s.compactions = append(s.compactions, done)
+	s.mu.Unlock()
+	s.wake.Send()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Compact leaves no erased value on disk: it defragments the file, and removes the copy that a salvage keeps.
+func (s *Store) Compact(ctx context.Context) error {
+	return errors.Join(s.Defragment(ctx), removeIfExists(s.damagedPath()))
+}
+
+// RemoveDamagedCopy has the copy that a salvage keeps removed, without waiting for the disk.
+func (s *Store) RemoveDamagedCopy() {
+	s.Keep("damaged", func(*Tx) error {
+		if err := removeIfExists(s.damagedPath()); err != nil {
+			s.options.Log.Warn("cannot remove the damaged copy of the cache", "error", err)
+		}
+		return nil
+	})
+}
+
+func removeIfExists(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
 
 func (s *Store) openBolt(path string, noSync bool) (*bolt.DB, error) {
 	// Growing the map would wait for every reader, and block new ones meanwhile.
@@ -37,33 +79,74 @@ func (s *Store) openBolt(path string, noSync bool) (*bolt.DB, error) {
 	return db, nil
 }
 
-// rebuild writes a new database aside, with whatever the present one still
-// yields, and moves it into place. That creates, compacts and salvages alike.
-func (s *Store) rebuild(damaged bool) error {
-	path := s.options.Path
-	if err := s.copyAside(); err != nil {
-		_ = os.Remove(s.asidePath())
-		return fmt.Errorf("write %s: %w", s.asidePath(), err)
+func (s *Store) create() error {
+	if err := s.writeNew(func(*bolt.DB) error { return nil }); err != nil {
+		return err
 	}
-	if damaged {
-		s.noteDamage()
-		_ = os.Remove(path + ".damaged")
-		err := os.Link(path, path+".damaged")
-		s.options.Log.Error("the database is damaged; keeping what can be read", "setAside", path+".damaged", "error", err)
+	return s.switchToNew()
+}
+
+// defragment checks the file first, because bbolt would copy a damaged one without noticing what it leaves out.
+func (s *Store) defragment() error {
+	intact, err := walk(s.options.Path, func(_, _, _ []byte) error { return nil })
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	renameErr := atomicfile.Rename(s.asidePath(), path)
-	if _, err := os.Stat(s.asidePath()); err == nil {
-		return errors.Join(renameErr, os.Remove(s.asidePath()))
+	if !intact {
+		return s.salvage()
+	}
+	err = s.writeNew(func(db *bolt.DB) error { return bolt.Compact(db, s.db.Load(), commitBytes) })
+	if errors.Is(err, errBrokenPage) {
+		return s.salvage()
+	}
+	if err != nil {
+		return err
+	}
+	return s.switchToNew()
+}
+
+// salvage replaces a damaged file with what can still be read from it, and keeps the original for diagnosis.
+func (s *Store) salvage() error {
+	if err := s.writeNew(s.copyReadable); err != nil {
+		return err
+	}
+	s.noteDamage()
+	err := errors.Join(removeIfExists(s.damagedPath()), os.Link(s.options.Path, s.damagedPath()))
+	s.options.Log.Error("the database is damaged; keeping what can be read", "setAside", s.damagedPath(), "error", err)
+	return s.switchToNew()
+}
+
+// writeNew makes a complete, synced database beside the one in use.
+func (s *Store) writeNew(fill func(*bolt.DB) error) error {
+	db, err := s.openBolt(s.newPath(), true)
+	if err == nil {
+		err = s.guard(func() error {
+			if err := fill(db); err != nil {
+				return err
+			}
+			return errors.Join(db.Update(s.stamp), db.Sync())
+		})
+		s.countWritten(db.Stats().TxStats)
+		err = errors.Join(err, db.Close())
+	}
+	if err != nil {
+		_ = os.Remove(s.newPath())
+		return fmt.Errorf("write %s: %w", s.newPath(), err)
+	}
+	return nil
+}
+
+func (s *Store) switchToNew() error {
+	renameErr := atomicfile.Rename(s.newPath(), s.options.Path)
+	// The rename may have happened even if syncing the folder failed.
+	if _, err := os.Stat(s.newPath()); err == nil {
+		return errors.Join(renameErr, os.Remove(s.newPath()))
 	}
 	return errors.Join(renameErr, s.attach())
 }
 
-func (s *Store) copyAside() (err error) {
-	db, err := s.openBolt(s.asidePath(), true)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, db.Close()) }()
+// copyReadable copies every value that the walker can reach.
+func (s *Store) copyReadable(db *bolt.DB) error {
 	tx, err := db.Begin(true)
 	if err != nil {
 		return err
@@ -73,7 +156,7 @@ func (s *Store) copyAside() (err error) {
 			_ = tx.Rollback()
 		}
 	}()
-	held := 0
+	size := 0
 	_, err = walk(s.options.Path, func(name, key, value []byte) error {
 		if len(key) > bolt.MaxKeySize || len(name) > bolt.MaxKeySize || string(name) == metaBucket {
 			return nil
@@ -86,26 +169,19 @@ func (s *Store) copyAside() (err error) {
 		if err := bucket.Put(key, bytes.Clone(value)); err != nil {
 			return err
 		}
-		if held += len(value); held < commitBytes {
+		size += len(value)
+		if size < commitBytes {
 			return nil
 		}
-		held = 0
+		size = 0
 		if err := tx.Commit(); err != nil {
 			return err
 		}
-		s.noteCommit(tx)
 		tx, err = db.Begin(true)
 		return err
 	})
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := s.stamp(tx); err != nil {
-		return err
-	}
-	if err := tx.Commit(); err != nil {
-		return err
-	}
-	s.noteCommit(tx)
-	return db.Sync()
+	return tx.Commit()
 }

@@ -97,7 +97,10 @@ func TestASetIsMeasuredOnlyWhileNothingHasGoneWrong(t *testing.T) {
 	r, set := longSet(t)
 	for event, happen := range map[string]func(){
 		"damage elsewhere": func() { r.ReportDamage("elsewhere") },
-		"a broken page":    func() { _ = r.Read(func(*Tx) error { panic("broken") }); r.write(func(*Tx) error { return nil }) },
+		"a broken page": func() {
+			_ = r.Read(func(*Tx) error { return errBrokenPage })
+			r.write(func(*Tx) error { return nil })
+		},
 	} {
 		if r.isMeasured(set) {
 			t.Fatal("a set that was not read is measured")

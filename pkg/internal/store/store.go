@@ -4,11 +4,9 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
@@ -22,8 +20,6 @@ var (
 	ErrUnavailable = errors.New("the cache is unavailable")
 	// ErrDamaged means that stored bytes failed verification.
 	ErrDamaged = errors.New("stored data is damaged")
-
-	errBrokenPage = fmt.Errorf("%w: a database page cannot be read", ErrDamaged)
 )
 
 // Options say where the database and its key are.
@@ -64,8 +60,8 @@ func Open(options Options) *Store {
 }
 
 func (s *Store) open() error {
-	for _, path := range []string{s.asidePath(), s.spoolPath()} {
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, path := range []string{s.newPath(), s.spoolPath()} {
+		if err := removeIfExists(path); err != nil {
 			s.options.Log.Warn("cannot remove a file that a crash left behind", "error", err)
 		}
 	}
@@ -75,19 +71,19 @@ func (s *Store) open() error {
 		return err
 	}
 	if isNew {
-		return s.rebuild(false)
+		return s.create()
 	}
 	sound, err := s.inspect()
 	if err != nil {
 		return err
 	}
 	if sound {
-		err := guarded(s.attach)
+		err := s.guard(s.attach)
 		if !errors.Is(err, ErrDamaged) {
 			return err
 		}
 	}
-	return s.rebuild(true)
+	return s.salvage()
 }
 
 // attach opens the file at Path and retires the database that it replaces.
@@ -120,7 +116,7 @@ func (s *Store) Read(read func(*Tx) error) error {
 			return ErrUnavailable
 		}
 		started := false
-		err := guarded(func() error {
+		err := s.guard(func() error {
 			return db.View(func(tx *bolt.Tx) error {
 				started = true
 				return read(&Tx{store: s, bolt: tx})
@@ -138,17 +134,6 @@ func (s *Store) Read(read func(*Tx) error) error {
 	}
 }
 
-// guarded turns bbolt's panics, and faults in its memory map, into an error.
-func guarded(run func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if recover() != nil {
-			err = errBrokenPage
-		}
-	}()
-	return run()
-}
-
 // ReportDamage counts a value or a set that failed verification.
 func (s *Store) ReportDamage(where string) {
 	s.noteDamage()
@@ -160,9 +145,8 @@ func (s *Store) noteDamage() {
 	s.sound.forgetAll()
 }
 
-// noteCommit counts a commit's pages, and its meta page.
-func (s *Store) noteCommit(tx *bolt.Tx) {
-	stats := tx.Stats()
+// countWritten counts a commit's pages, and its meta page.
+func (s *Store) countWritten(stats bolt.TxStats) {
 	s.written.Add(stats.GetPageAlloc() + pageSize)
 }
 

@@ -60,7 +60,7 @@ func (tx *Tx) commit() error {
 		if err = tx.bolt.Commit(); err != nil && !isCurrent(db, id) {
 			return err
 		}
-		tx.store.noteCommit(tx.bolt)
+		tx.store.countWritten(tx.bolt.Stats())
 	}
 	tx.end(true)
 	return err
@@ -78,7 +78,7 @@ func isCurrent(db *bolt.DB, id int) (current bool) {
 
 func (tx *Tx) end(committed bool) {
 	if tx.bolt != nil {
-		_ = guarded(tx.bolt.Rollback)
+		_ = tx.store.guard(tx.bolt.Rollback)
 	}
 	for _, block := range tx.blocks {
 		recycle(block)

@@ -99,10 +99,10 @@ func (w *writer) drain(final bool) bool {
 	rebuildDue := w.rebuildDue.Swap(false)
 	due := final || rebuildDue || syncs != nil || compactions != nil || w.tx.urgent || time.Since(w.opened) >= lazyFor
 	if err == nil && due && w.applied != nil {
-		err = w.settle(guarded(w.tx.commit))
+		err = w.settle(w.guard(w.tx.commit))
 	}
 	if rebuildDue || errors.Is(err, errBrokenPage) {
-		if rebuildErr := w.rebuild(true); rebuildErr != nil {
+		if rebuildErr := w.salvage(); rebuildErr != nil {
 			err = w.settle(rebuildErr)
 		}
 	}
@@ -134,7 +134,7 @@ func (w *writer) unpack(change Change) (buffer []byte, err error) {
 
 func (w *writer) compact() error {
 	defer w.measure()
-	return w.rebuild(false)
+	return w.defragment()
 }
 
 func (w *writer) dequeued(change Change) {
@@ -151,7 +151,7 @@ func (w *writer) apply(change Change) error {
 	w.applied = append(w.applied, Change{Lost: change.Lost})
 	w.held += change.Size + changeCost
 	commits := false
-	err := guarded(func() error {
+	err := w.guard(func() error {
 		if w.tx.bolt == nil {
 			w.opened = time.Now()
 			if err := w.tx.begin(); err != nil {
