@@ -1,4 +1,6 @@
-// Package admin serves health, metrics and status. It shows counts, never the names or contents of objects.
+// Package admin owns the two ways to look into a running Holdfast. The admin port serves health, metrics and status to
+// anyone: it may change nothing, and may show counts but never the names or contents of objects. The socket in the
+// state folder serves the commands of the node's root user, and may name and erase objects.
 package admin
 
 import (
@@ -27,7 +29,9 @@ func NewHandler(o Options) http.Handler {
 	router := mux.NewRouter()
 	get := router.Methods(http.MethodGet, http.MethodHead).Subrouter()
 	get.Handle("/healthz", checks(o.Manager.CheckHealth))
-	get.Handle("/readyz", checks(func() []controller.Check { return []controller.Check{{Name: "serving", Err: o.Ready()}} }))
+	get.Handle("/readyz", checks(func() []controller.Check {
+		return []controller.Check{{Name: "serving", Err: o.Ready()}}
+	}))
 	get.Handle("/metrics", o.Metrics)
 	get.Handle("/v1/status", controller.JSONPage(o.Status))
 	get.PathPrefix("/debug/controllers/{name}/").HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -21,7 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
-// The routes of the socket, which only the owner of the state folder can reach. Unlike the admin port, they name objects.
+// The routes of the socket, which only the owner of the state folder can reach.
 const (
 	StatusPath  = "/v1/status"
 	CheckPath   = "/v1/check"
@@ -52,8 +52,8 @@ type Restarted struct {
 func NewSocketHandler(c Control) http.Handler {
 	router := mux.NewRouter()
 	router.Handle(StatusPath, controller.JSONPage(c.Status)).Methods(http.MethodGet)
-	router.Handle(CheckPath, page(func(ctx context.Context, _ Filter) check.Report { return c.Check(ctx) })).Methods(http.MethodGet)
-	router.Handle(AddonsPath, page(func(ctx context.Context, _ Filter) []check.Addon { return c.Addons(ctx) })).Methods(http.MethodGet)
+	router.Handle(CheckPath, unfilteredPage(c.Check)).Methods(http.MethodGet)
+	router.Handle(AddonsPath, unfilteredPage(c.Addons)).Methods(http.MethodGet)
 	router.Handle(RestartPath, page(func(ctx context.Context, pod Filter) (result Restarted) {
 		if err := c.RestartAddon(ctx, pod.Namespace, pod.Name); err != nil {
 			result.Error = err.Error()
@@ -71,7 +71,12 @@ func page[T any](read func(context.Context, Filter) T) http.HandlerFunc {
 	}
 }
 
-// withSocketPath gets round the limit of about a hundred bytes on a socket's path.
+func unfilteredPage[T any](read func(context.Context) T) http.HandlerFunc {
+	return page(func(ctx context.Context, _ Filter) T { return read(ctx) })
+}
+
+// withSocketPath calls use with a path to the socket. A socket's path may have only about a hundred bytes, so a longer
+// one is reached through an open descriptor of its folder.
 func withSocketPath(stateDir string, use func(path string) error) error {
 	path := filepath.Join(stateDir, socketName)
 	if len(path) < 100 {
@@ -91,10 +96,12 @@ func ListenOnSocket(ctx context.Context, stateDir string) (listener net.Listener
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if listener, err = (&net.ListenConfig{}).Listen(ctx, "unix", path); err != nil {
+		listener, err = (&net.ListenConfig{}).Listen(ctx, "unix", path)
+		if err != nil {
 			return err
 		}
 		if unix, ok := listener.(*net.UnixListener); ok {
+			// By the time of Close, the descriptor in such a path may stand for another folder.
 			unix.SetUnlinkOnClose(!strings.HasPrefix(path, "/proc/"))
 		}
 		if err := os.Chmod(path, 0o600); err != nil {
@@ -107,16 +114,18 @@ func ListenOnSocket(ctx context.Context, stateDir string) (listener net.Listener
 
 // Ask makes one request of the Holdfast that runs on the state folder.
 func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filter) (answer T, err error) {
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+	dial := func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 		err = withSocketPath(stateDir, func(path string) error {
 			conn, err = (&net.Dialer{}).DialContext(ctx, "unix", path)
 			return err
 		})
 		return conn, err
-	}}
+	}
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: dial}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	req := &http.Request{Method: method, Header: http.Header{}, URL: &url.URL{Scheme: "http", Host: "holdfast", Path: path, RawQuery: filter.query().Encode()}}
+	target := &url.URL{Scheme: "http", Host: "holdfast", Path: path, RawQuery: filter.query().Encode()}
+	req := &http.Request{Method: method, Header: http.Header{}, URL: target}
 	resp, err := transport.RoundTrip(req.WithContext(ctx))
 	switch {
 	case errors.Is(err, fs.ErrPermission):
@@ -126,7 +135,8 @@ func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filte
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("the running Holdfast answered with status %d; use the command of the same version", resp.StatusCode)
+		return answer, fmt.Errorf("the running Holdfast answered with status %d; use the command of the same version",
+			resp.StatusCode)
 	}
 	err = json.NewDecoder(resp.Body).Decode(&answer)
 	return answer, err

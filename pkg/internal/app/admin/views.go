@@ -22,7 +22,7 @@ type View struct {
 	Bytes           int64     `json:"bytes"`
 	ResourceVersion string    `json:"resourceVersion,omitempty"`
 	Confirmed       time.Time `json:"confirmed,omitzero"`
-	// State is stored, watched, stale, oversize or withheld.
+	// State is stored, watched, stale, oversize, or withheld for a view that upstream has denied to its identity.
 	State string `json:"state"`
 }
 
@@ -32,7 +32,8 @@ func (v View) Selection() string {
 	if v.Name == "" {
 		place += "*"
 	}
-	return strings.Join(slices.DeleteFunc([]string{place, v.FieldSelector, v.LabelSelector}, func(s string) bool { return s == "" }), " ")
+	parts := []string{place, v.FieldSelector, v.LabelSelector}
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
 }
 
 // Purged counts what `holdfast cache purge` erased.
@@ -44,7 +45,7 @@ type Purged struct {
 // Filter picks views. An empty field matches all.
 type Filter struct{ User, Client, Resource, Namespace, Name string }
 
-// Matches takes a resource with or without its group.
+// Matches reports whether the filter picks the view. The filter's resource may leave out its group.
 func (f Filter) Matches(v View) bool {
 	is := func(want, have string) bool { return want == "" || want == have }
 	plural, _, _ := strings.Cut(v.Resource, ".")
@@ -53,7 +54,9 @@ func (f Filter) Matches(v View) bool {
 }
 
 func (f Filter) query() url.Values {
-	return url.Values{"user": {f.User}, "client": {f.Client}, "resource": {f.Resource}, "namespace": {f.Namespace}, "name": {f.Name}}
+	return url.Values{
+		"user": {f.User}, "client": {f.Client}, "resource": {f.Resource}, "namespace": {f.Namespace}, "name": {f.Name},
+	}
 }
 
 func filterFrom(q url.Values) Filter {

@@ -24,26 +24,28 @@ func newCache() *cobra.Command {
 	return cmd
 }
 
-func (r *reporter) addFilterFlags(cmd *cobra.Command) *cobra.Command {
-	flags := r.addFlags(cmd).Flags()
-	flags.StringVar(&r.filter.User, "user", "", "only what is stored for this user")
-	flags.StringVar(&r.filter.Client, "client", "", "only what this program last used, such as kubelet")
-	flags.StringVar(&r.filter.Resource, "resource", "", "only this resource, such as secrets")
-	flags.StringVarP(&r.filter.Namespace, "namespace", "n", "", "only queries within this namespace")
-	flags.StringVar(&r.filter.Name, "name", "", "only the records of this name; lists that hold the object are not matched")
+func (o *queryOptions) addFilterFlags(cmd *cobra.Command) *cobra.Command {
+	flags := o.addFlags(cmd).Flags()
+	flags.StringVar(&o.filter.User, "user", "", "only what is stored for this user")
+	flags.StringVar(&o.filter.Client, "client", "", "only what this program last used, such as kubelet")
+	flags.StringVar(&o.filter.Resource, "resource", "", "only this resource, such as secrets")
+	flags.StringVarP(&o.filter.Namespace, "namespace", "n", "", "only queries within this namespace")
+	flags.StringVar(&o.filter.Name, "name", "",
+		"only the records of this name; lists that hold the object are not matched")
 	return cmd
 }
 
 func newCacheList() *cobra.Command {
-	var r reporter
-	return r.addFilterFlags(&cobra.Command{
+	var o queryOptions
+	return o.addFilterFlags(&cobra.Command{
 		Use:   "list",
 		Short: "List the stored views and records",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := report(cmd, &r, http.MethodGet, admin.CachePath, func(t table, views []admin.View) {
+			_, err := askAndPrint(cmd, &o, http.MethodGet, admin.CachePath, func(t table, views []admin.View) {
 				t.row("USER", "CLIENT", "RESOURCE", "FORM", "OBJECTS", "SIZE", "AGE", "STATE", "SELECTION")
 				for _, v := range views {
-					t.row(v.User, v.Client, v.Resource, v.Form, strconv.Itoa(v.Objects), size(v.Bytes), age(v.Confirmed), v.State, v.Selection())
+					t.row(v.User, v.Client, v.Resource, v.Form, strconv.Itoa(v.Objects), size(v.Bytes),
+						age(v.Confirmed), v.State, v.Selection())
 				}
 			})
 			return err
@@ -52,28 +54,30 @@ func newCacheList() *cobra.Command {
 }
 
 func newCachePurge() *cobra.Command {
-	var r reporter
+	var o queryOptions
 	var all, force bool
-	cmd := r.addFilterFlags(&cobra.Command{
+	cmd := o.addFilterFlags(&cobra.Command{
 		Use:   "purge",
 		Short: "Erase stored views, records and pod tokens",
 		Long: "Erase stored views, records and pod tokens (--resource serviceaccounts/token).\n\n" +
 			"What is being watched is fetched again. Pod tokens come back only when kubelet\n" +
 			"renews them or restarts, so run holdfast check afterwards.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if (r.filter == admin.Filter{}) != all {
-				return errors.New("say what to erase: either --all, or some of --user, --client, --resource, --namespace and --name")
+			if (o.filter == admin.Filter{}) != all {
+				return errors.New("say what to erase: either --all, " +
+					"or some of --user, --client, --resource, --namespace and --name")
 			}
 			if !force {
-				s, err := admin.Ask[status.Status](cmd.Context(), r.stateDir, http.MethodGet, admin.StatusPath, admin.Filter{})
+				s, err := admin.Ask[status.Status](cmd.Context(), o.stateDir, http.MethodGet, admin.StatusPath, admin.Filter{})
 				if err != nil {
 					return err
 				}
 				if !s.Online {
-					return errors.New("the API server is unreachable, so what is erased cannot be fetched again; pass --force to erase it anyway")
+					return errors.New("the API server is unreachable, so what is erased cannot be fetched again; " +
+						"pass --force to erase it anyway")
 				}
 			}
-			_, err := report(cmd, &r, http.MethodDelete, admin.CachePath, func(t table, purged admin.Purged) {
+			_, err := askAndPrint(cmd, &o, http.MethodDelete, admin.CachePath, func(t table, purged admin.Purged) {
 				t.row(fmt.Sprintf("Erased %s and %s.", counted(purged.Views, "view"), counted(purged.Tokens, "pod token")))
 			})
 			return err

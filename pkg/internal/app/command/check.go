@@ -12,20 +12,21 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
+// The exit codes of holdfast check.
 const (
 	errNotReady ExitCodeError = 2
 	errWarnings ExitCodeError = 3
 )
 
 func newCheck() *cobra.Command {
-	var r reporter
-	return r.addFlags(&cobra.Command{
+	var o queryOptions
+	return o.addFlags(&cobra.Command{
 		Use:   "check",
 		Short: "Say whether this node could reboot offline right now",
 		Long: "Say whether this node could reboot offline right now, with one line for each problem.\n\n" +
 			"The exit code is 0 for no problem, 2 for errors, 3 for warnings only, and 1 if Holdfast\ncould not be asked.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			result, err := report(cmd, &r, http.MethodGet, admin.CheckPath, printCheck)
+			result, err := askAndPrint(cmd, &o, http.MethodGet, admin.CheckPath, printCheck)
 			switch {
 			case err != nil:
 				return err
@@ -58,13 +59,15 @@ func printCheck(t table, r check.Report) {
 	t.row(summary + ".")
 }
 
+// causes says in words why the link is down.
 var causes = map[status.Cause]string{
-	status.CauseDNS:         "DNS does not resolve the API server's name",
-	status.CauseRefusal:     "connections are refused or reset",
-	status.CauseNoRoute:     "there is no route to the API server",
-	status.CauseSilence:     "packets go unanswered",
-	status.CauseTLS:         "the TLS handshake fails",
-	status.CauseCertificate: "the server's certificate is not trusted; look at this node's clock, its CA, and for a captive portal",
-	status.CausePortal:      "a captive portal answers",
-	status.CauseNotReady:    "the API server is not ready",
+	status.CauseDNS:     "DNS does not resolve the API server's name",
+	status.CauseRefusal: "connections are refused or reset",
+	status.CauseNoRoute: "there is no route to the API server",
+	status.CauseSilence: "packets go unanswered",
+	status.CauseTLS:     "the TLS handshake fails",
+	status.CauseCertificate: "the server's certificate is not trusted; " +
+		"look at this node's clock, its CA, and for a captive portal",
+	status.CausePortal:   "a captive portal answers",
+	status.CauseNotReady: "the API server is not ready",
 }

@@ -27,12 +27,14 @@ func newInstall() *cobra.Command {
 			"command ends with holdfast check, and exits with 2 if that finds an error.\n" +
 			"Run it again to upgrade to this binary, or to apply " + install.ConfigFile + ".",
 	}
-	cmd.Flags().BoolVar(&o.RestartAddons, "restart-addons", false, "restart this node's containers of the add-ons that go direct, and end with holdfast check")
-	return changingHost(cmd, &o, func(in *install.Installer, ctx context.Context) error {
+	cmd.Flags().BoolVar(&o.RestartAddons, "restart-addons", false,
+		"restart this node's containers of the add-ons that go direct, and end with holdfast check")
+	return withInstaller(cmd, &o, func(in *install.Installer, ctx context.Context) error {
 		if err := in.Install(ctx); err != nil || !o.RestartAddons || o.DryRun {
 			return err
 		}
-		result, err := report(cmd, &reporter{stateDir: in.StateDir(), output: "table"}, http.MethodGet, admin.CheckPath, printCheck)
+		query := &queryOptions{stateDir: in.StateDir(), output: "table"}
+		result, err := askAndPrint(cmd, query, http.MethodGet, admin.CheckPath, printCheck)
 		if err == nil && !result.Ready {
 			return errNotReady
 		}
@@ -40,11 +42,14 @@ func newInstall() *cobra.Command {
 	})
 }
 
-// changingHost completes a command with what install and uninstall share.
-func changingHost(cmd *cobra.Command, o *install.Options, run func(*install.Installer, context.Context) error) *cobra.Command {
+// withInstaller gives a command the flags and the checks that install and uninstall share, and has it call run.
+func withInstaller(
+	cmd *cobra.Command, o *install.Options, run func(*install.Installer, context.Context) error,
+) *cobra.Command {
 	cmd.Args = cobra.NoArgs
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print the steps, and change nothing")
-	cmd.Flags().DurationVar(&o.Timeout, "timeout", install.DefaultTimeout, "how long to wait for each program to come back")
+	cmd.Flags().DurationVar(&o.Timeout, "timeout", install.DefaultTimeout,
+		"how long to wait for each program to come back")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Timeout < time.Second {
 			return fmt.Errorf("--timeout: %s is less than a second; write a duration such as 2m", o.Timeout)

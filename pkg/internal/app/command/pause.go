@@ -2,7 +2,8 @@ package command
 
 import "github.com/spf13/cobra"
 
-// newPause keeps the DaemonSet's pod running after its init container has done the work: the image has no other program.
+// newPause keeps the DaemonSet's pod running after its init container has done the work.
+// The image has no other program that could.
 func newPause() *cobra.Command {
 	return &cobra.Command{
 		Use:    "pause",

@@ -1,4 +1,5 @@
-// Package command holds the subcommands, one to a file.
+// Package command owns the subcommands, one to a file: their flags and their output. The work itself belongs in daemon,
+// in install, or behind the admin socket.
 package command
 
 import (
@@ -20,11 +21,12 @@ func New() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause(), newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
+	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause())
+	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
 	return root
 }
 
-// ExitCodeError is the error of a command that has said all that it has to.
+// ExitCodeError ends the process with that code and no message, since the command has already printed its result.
 type ExitCodeError int
 
 func (c ExitCodeError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }

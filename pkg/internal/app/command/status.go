@@ -12,12 +12,12 @@ import (
 )
 
 func newStatus() *cobra.Command {
-	var r reporter
-	return r.addFlags(&cobra.Command{
+	var o queryOptions
+	return o.addFlags(&cobra.Command{
 		Use:   "status",
 		Short: "Show the link, the API servers, the cache, conflicts and certificates",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := report(cmd, &r, http.MethodGet, admin.StatusPath, printStatus)
+			_, err := askAndPrint(cmd, &o, http.MethodGet, admin.StatusPath, printStatus)
 			return err
 		},
 	})
@@ -33,14 +33,24 @@ func since(state string, t time.Time, reason string) string {
 
 func printStatus(t table, s status.Status) {
 	t.row("Version", s.Version)
-	t.row("Link", since(map[bool]string{true: "online", false: "offline"}[s.Online], s.Since, s.Reason))
+	link := "offline"
+	if s.Online {
+		link = "online"
+	}
+	t.row("Link", since(link, s.Since, s.Reason))
 	for _, server := range s.Servers {
-		t.row("API server", server.Address+" "+since(map[bool]string{true: "available", false: "unavailable"}[server.Available], server.Since, server.Reason))
+		state := "unavailable"
+		if server.Available {
+			state = "available"
+		}
+		t.row("API server", server.Address+" "+since(state, server.Since, server.Reason))
 	}
 	c := s.Cache
 	if c.Available {
-		t.row("Cache", fmt.Sprintf("%s in %s and %s; %s on disk", counted(c.Objects, "object"), counted(c.Views, "view"), counted(c.Records, "record"), size(c.FileBytes)))
-		t.row("Repairs", fmt.Sprintf("stale views %d, failed writes %d, damaged %d, drifted %d", c.StaleViews, c.FailedWrites, c.Damaged, c.Drifted))
+		t.row("Cache", fmt.Sprintf("%s in %s and %s; %s on disk",
+			counted(c.Objects, "object"), counted(c.Views, "view"), counted(c.Records, "record"), size(c.FileBytes)))
+		t.row("Repairs", fmt.Sprintf("stale views %d, failed writes %d, damaged %d, drifted %d",
+			c.StaleViews, c.FailedWrites, c.Damaged, c.Drifted))
 	} else {
 		t.row("Cache", "none; nothing is served offline")
 	}
@@ -62,6 +72,7 @@ func printStatus(t table, s status.Status) {
 		if until := time.Until(certificate.NotAfter); until > 0 {
 			left = counted(int(until.Hours()/24), "day") + " left"
 		}
-		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)", certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
+		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)",
+			certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
 	}
 }

@@ -12,6 +12,7 @@ func newUninstall() *cobra.Command {
 		Use:   "uninstall",
 		Short: "Point kubelet and kube-proxy straight at the API server again, and remove the service",
 	}
-	cmd.Flags().BoolVar(&o.Force, "force", false, "go on even if the API server does not answer, or a program does not come back")
-	return changingHost(cmd, &o, (*install.Installer).Uninstall)
+	cmd.Flags().BoolVar(&o.Force, "force", false,
+		"go on even if the API server does not answer, or a program does not come back")
+	return withInstaller(cmd, &o, (*install.Installer).Uninstall)
 }

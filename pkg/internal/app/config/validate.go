@@ -82,7 +82,7 @@ func checkConflictPolicy(policy string) error {
 func checkClients(clients []ClientPolicy) error {
 	for i, client := range clients {
 		if client.Name == "" || strings.ContainsAny(client.Name, "/ ") {
-			return fmt.Errorf("entry %d: name: %q is no product name; give the part of the User-Agent before the slash",
+			return fmt.Errorf("entry %d: name: %q is no user agent; give the part of the User-Agent before the slash",
 				i+1, client.Name)
 		}
 		if err := checkConflictPolicy(client.ListConflict); err != nil {

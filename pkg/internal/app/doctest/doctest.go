@@ -1,4 +1,4 @@
-// Package doctest lets tests hold the reference tables under docs/ to the code.
+// Package doctest lets tests check that the reference tables under docs/ match the code. Only tests may import it.
 package doctest
 
 import (

@@ -24,6 +24,7 @@ func (m *Metrics) Observe(read func() State) { m.registry.MustRegister(stateColl
 
 type stateCollector func() State
 
+// Describe names no metric, which makes this an unchecked collector: its series depend on the state.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (read stateCollector) Collect(out chan<- prometheus.Metric) {
@@ -33,7 +34,8 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 			for i := 0; i < len(labelPairs); i += 2 {
 				labels[labelPairs[i]] = labelPairs[i+1]
 			}
-			if metric, err := prometheus.NewConstMetric(prometheus.NewDesc("holdfast_"+name, help, nil, labels), kind, value); err == nil {
+			desc := prometheus.NewDesc("holdfast_"+name, help, nil, labels)
+			if metric, err := prometheus.NewConstMetric(desc, kind, value); err == nil {
 				out <- metric
 			}
 		}
@@ -43,22 +45,24 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	s := state.Status
 
 	gauge("build_info", "The version of Holdfast.", 1, "version", s.Version)
-	gauge("online", "1 while an API server is available.", truth(s.Online))
+	gauge("online", "1 while an API server is available.", oneIf(s.Online))
 	for _, server := range s.Servers {
-		gauge("server_available", "1 while this API server is available.", truth(server.Available), "server", server.Address)
+		gauge("server_available", "1 while this API server is available.", oneIf(server.Available), "server", server.Address)
 	}
 	const linkHelp = "Bytes on the connections to the API servers, with TLS and Holdfast's own requests."
 	counter("link_bytes_total", linkHelp, float64(state.Sent), "direction", "sent")
 	counter("link_bytes_total", linkHelp, float64(state.Received), "direction", "received")
 
-	gauge("cache_available", "0 while Holdfast relays without a cache.", truth(s.Cache.Available))
+	gauge("cache_available", "0 while Holdfast relays without a cache.", oneIf(s.Cache.Available))
 	gauge("cache_views", "Stored lists.", float64(s.Cache.Views))
 	gauge("cache_objects", "Stored objects.", float64(s.Cache.Objects))
 	gauge("cache_file_bytes", "The size of cache.db.", float64(s.Cache.FileBytes))
 	gauge("cache_stale_views", "Views that wait for a new snapshot.", float64(s.Cache.StaleViews))
-	gauge("cache_oldest_view_age_seconds", "Time since upstream confirmed the oldest view that is in use.", state.OldestView.Seconds())
+	gauge("cache_oldest_view_age_seconds", "Time since upstream confirmed the oldest view that is in use.",
+		state.OldestView.Seconds())
 	counter("cache_written_bytes_total", "Bytes written to cache.db.", float64(state.Written))
-	counter("cache_failed_writes_total", "Writes that failed, or were dropped because the disk was too slow.", float64(s.Cache.FailedWrites))
+	counter("cache_failed_writes_total", "Writes that failed, or were dropped because the disk was too slow.",
+		float64(s.Cache.FailedWrites))
 	counter("cache_damaged_total", "Values, views and files that failed verification.", float64(s.Cache.Damaged))
 	counter("cache_drift_total", "Watched views that were found to differ from upstream.", float64(s.Cache.Drifted))
 
@@ -76,7 +80,7 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func truth(b bool) float64 {
+func oneIf(b bool) float64 {
 	if b {
 		return 1
 	}

@@ -1,4 +1,5 @@
-// Package pki keeps the local CA that clients on the node trust.
+// Package pki owns the local CA that clients on the node trust, and the serving certificates that it signs. It may
+// never replace a CA that exists, nor vouch for an address beyond the node.
 package pki
 
 import (
@@ -42,8 +43,8 @@ var permittedRanges = []string{"127.0.0.0/8", "::1/128", "169.254.0.0/16", "fe80
 // CanServe reports whether the CA may vouch for the address.
 func CanServe(ip net.IP) bool { return ip.IsLoopback() || ip.IsLinkLocalUnicast() }
 
-// Open loads the CA, and creates it on first use. ca.key holds the key and the
-// certificate both, so that one rename creates the pair; ca.crt is a copy.
+// Open loads the CA, and creates it on first use. ca.key holds both the key and the certificate, so that one rename
+// creates the pair. ca.crt is a copy of the certificate.
 func Open(stateDir string) (*Authority, error) {
 	a, err := load(filepath.Join(Dir(stateDir), "ca.key"), permittedRanges)
 	if err != nil {
@@ -73,14 +74,16 @@ func load(keyPath string, ranges []string) (*Authority, error) {
 		return nil, fmt.Errorf("local CA: %w", err)
 	}
 	a := &Authority{}
-	if a.pair, err = tls.X509KeyPair(both, both); err != nil {
-		return nil, fmt.Errorf("local CA %s: %w; restore the file, or remove it and restart the clients that trust ca.crt", keyPath, err)
+	a.pair, err = tls.X509KeyPair(both, both)
+	if err != nil {
+		return nil, fmt.Errorf("local CA %s: %w; restore the file, or remove it and restart the clients that trust ca.crt",
+			keyPath, err)
 	}
 	a.PEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Certificate[0]})
 	return a, nil
 }
 
-// template is valid at any time that a board with no clock may believe in.
+// template returns a certificate that is valid from 1970 to 9999, since a board with no clock may boot with any date.
 func template(name string) *x509.Certificate {
 	return &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
@@ -111,7 +114,8 @@ func create(path string, ranges []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	both := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})...)
+	both := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})...)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package version says which build this is.
+// Package version says which build this is. It may import no other package of Holdfast.
 package version
 
 import "runtime/debug"

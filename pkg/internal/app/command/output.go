@@ -15,31 +15,34 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
 )
 
-// reporter is what the commands that ask a running Holdfast share.
-type reporter struct {
+// queryOptions are the flags of the commands that query a running Holdfast over its socket.
+type queryOptions struct {
 	stateDir, output string
 	filter           admin.Filter
 }
 
-func (r *reporter) addFlags(cmd *cobra.Command) *cobra.Command {
+func (o *queryOptions) addFlags(cmd *cobra.Command) *cobra.Command {
 	cmd.Args = cobra.NoArgs
-	cmd.Flags().StringVar(&r.stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
-	cmd.Flags().StringVarP(&r.output, "output", "o", "table", "table or json")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.Flags().StringVar(&o.stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
+	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "table or json")
+	formats := cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("output", formats)
 	return cmd
 }
 
-// report asks, and prints the answer as JSON or through printTable.
-func report[T any](cmd *cobra.Command, r *reporter, method, path string, printTable func(table, T)) (T, error) {
+// askAndPrint makes one request over the socket, and prints the answer as JSON or through printTable.
+func askAndPrint[T any](
+	cmd *cobra.Command, o *queryOptions, method, path string, printTable func(table, T),
+) (T, error) {
 	var answer T
-	if r.output != "table" && r.output != "json" {
-		return answer, fmt.Errorf("--output: %q is not valid; use table or json", r.output)
+	if o.output != "table" && o.output != "json" {
+		return answer, fmt.Errorf("--output: %q is not valid; use table or json", o.output)
 	}
-	answer, err := admin.Ask[T](cmd.Context(), r.stateDir, method, path, r.filter)
+	answer, err := admin.Ask[T](cmd.Context(), o.stateDir, method, path, o.filter)
 	if err != nil {
 		return answer, err
 	}
-	if r.output == "json" {
+	if o.output == "json" {
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		return answer, encoder.Encode(answer)
