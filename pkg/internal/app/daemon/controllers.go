@@ -17,7 +17,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
 )
 
-// controllers lists every controller. To add one, give it a folder under controller/ and an entry here.
+// controllers lists every controller. To add one, give it a folder under controller/ with a Name, an Options and a New,
+// and an entry here with a method that fills in its Options. --controllers, /healthz and /debug/controllers/ follow.
 func (d *daemon) controllers() []controller.Registration {
 	return []controller.Registration{
 		{Name: repair.Name, Phase: controller.BeforeServing, Init: d.needingStore(d.newRepair)},

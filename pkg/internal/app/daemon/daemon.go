@@ -1,5 +1,7 @@
 // Package daemon is `holdfast serve`. It builds the parts of every other area, connects them, runs them, and stops them
 // in order. It is the only package that may know them all, and it decides nothing about a request itself.
+//
+// To add a controller, see controllers.go. To add a rewrite, see rewrites.go. To add an offline answer, see proxy.go.
 package daemon
 
 import (
@@ -11,7 +13,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
@@ -58,7 +59,7 @@ type daemon struct {
 	manager   *controller.Manager
 	// proxy is set before any listener serves.
 	proxy     *proxy.Proxy
-	lastCheck atomic.Pointer[timedReport]
+	lastCheck checkCache
 	// scope says which pods reach the API server through Holdfast, given the rewrites that are on.
 	scope        podaccess.Scope
 	ipv6Identity func() (ipv6Identity, error)
@@ -68,7 +69,7 @@ var errStoreIsBack = errors.New("the cache can be used again")
 
 // Run serves until ctx ends. It takes a configuration from LoadConfig, and never waits for the network.
 func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
-	l, err := readLink(c)
+	u, err := readUpstreamConfig(c)
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 		return c.FieldError("state-dir", "stateDir", err)
 	}
 	defer lock.Close()
-	keyring, err := identity.NewKeyring(l.files, log)
+	keyring, err := identity.NewKeyring(u.files, log)
 	if err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 		return err
 	}
 	for {
-		d := wire(c, l, keyring, authority, log)
+		d := wire(c, u, keyring, authority, log)
 		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
 			return err
 		}
@@ -105,18 +106,20 @@ func storeOptions(c *config.Config, log *slog.Logger) store.Options {
 }
 
 // wire builds the parts of one run. It starts none of them.
-func wire(c *config.Config, l link, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger) *daemon {
+func wire(
+	c *config.Config, u upstreamConfig, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger,
+) *daemon {
 	d := &daemon{
 		Config: c, Log: log, NodeName: nodeName(c, keyring),
-		authority: authority, servers: l.servers, metrics: metrics.New(), ipv6Identity: newIPv6Identity(c.StateDir),
+		authority: authority, servers: u.servers, metrics: metrics.New(), ipv6Identity: newIPv6Identity(c.StateDir),
 	}
 	d.Store = store.Open(storeOptions(c, log))
 	if stats := d.Store.Stats(); !stats.Available {
 		log.Error("relaying without a cache, so nothing will be served offline", "reason", stats.Problem)
 	}
 	d.Pool = upstream.NewPool(upstream.Options{
-		Servers: l.servers, RoundRobin: c.LBMode == "rr", NodeName: d.NodeName(),
-		TLS: keyring.TLS, Proxy: l.proxyFor, Own: keyring.Own, UserAgent: version.UserAgent(), Log: log,
+		Servers: u.servers, RoundRobin: c.LBMode == "rr", NodeName: d.NodeName(),
+		TLS: keyring.TLS, Proxy: u.proxyFor, Own: keyring.Own, UserAgent: version.UserAgent(), Log: log,
 	})
 	d.Client = fetch.Client{Pool: d.Pool, UserAgent: version.UserAgent()}
 	d.Identities = identity.Registry{Keyring: keyring, Tokens: identity.NewTokens(d.Store, d.Client, d.Pool.LastContact)}

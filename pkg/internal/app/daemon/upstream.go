@@ -14,25 +14,26 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 )
 
-// link is what the kubeconfigs and the flags say about upstream.
-type link struct {
+// upstreamConfig is what the kubeconfigs and the flags say about upstream.
+type upstreamConfig struct {
 	files   []*kubeconfig.File
 	servers []*url.URL
-	via     *url.URL
+	// proxyURL is the HTTP proxy that the kubeconfig names, if any.
+	proxyURL *url.URL
 }
 
-func readLink(c *config.Config) (link, error) {
+func readUpstreamConfig(c *config.Config) (upstreamConfig, error) {
 	node, err := kubeconfig.Load(c.Kubeconfig, c.Context)
 	if err != nil {
-		return link{}, err
+		return upstreamConfig{}, err
 	}
-	l := link{files: []*kubeconfig.File{node}}
+	u := upstreamConfig{files: []*kubeconfig.File{node}}
 	for _, path := range c.ClientKubeconfigs {
 		file, err := kubeconfig.Load(path, "")
 		if err != nil {
-			return l, err
+			return u, err
 		}
-		l.files = append(l.files, file)
+		u.files = append(u.files, file)
 	}
 	for _, address := range c.ServerAddrs {
 		server, err := kubeconfig.ParseServer(strings.TrimSpace(address))
@@ -40,35 +41,34 @@ func readLink(c *config.Config) (link, error) {
 			err = fmt.Errorf("%s is Holdfast's own address; name the real API server", server)
 		}
 		if err != nil {
-			return l, c.FieldError("server-addr", "serverAddrs", err)
+			return u, c.FieldError("server-addr", "serverAddrs", err)
 		}
-		l.servers = append(l.servers, server)
+		u.servers = append(u.servers, server)
 	}
-	if l.servers == nil {
+	if u.servers == nil {
 		server, err := node.Server()
 		if err != nil {
-			return l, err
+			return u, err
 		}
 		if isOwnAddress(server, c) {
-			return l, fmt.Errorf("kubeconfig %s: server: %s is Holdfast's own address; "+
+			return u, fmt.Errorf("kubeconfig %s: server: %s is Holdfast's own address; "+
 				"give the kubeconfig that names the real API server", node.Path, server)
 		}
-		l.servers = []*url.URL{server}
+		u.servers = []*url.URL{server}
 	}
-	l.via, err = node.Proxy()
-	return l, err
+	u.proxyURL, err = node.Proxy()
+	return u, err
 }
 
-// isOwnAddress reports whether Holdfast would relay to itself. It resolves no names,
-// since start-up must not wait for the network.
+// isOwnAddress reports whether Holdfast would relay to itself. It resolves no names, since start-up must not wait
+// for the network.
 func isOwnAddress(server *url.URL, c *config.Config) bool {
 	parse := func(host string) net.IP {
-		if ip := net.ParseIP(host); ip != nil && !ip.IsUnspecified() {
-			return ip
-		} else if ip != nil || host == "" || strings.EqualFold(strings.TrimSuffix(host, "."), "localhost") {
+		ip := net.ParseIP(host)
+		if ip.IsUnspecified() || host == "" || strings.EqualFold(strings.TrimSuffix(host, "."), "localhost") {
 			return net.IPv4(127, 0, 0, 1)
 		}
-		return nil
+		return ip
 	}
 	for _, address := range []string{c.Listen, c.AdminListen} {
 		host, port, _ := net.SplitHostPort(address)
@@ -79,9 +79,9 @@ func isOwnAddress(server *url.URL, c *config.Config) bool {
 	return false
 }
 
-func (l link) proxyFor(server *url.URL) (*url.URL, error) {
-	if l.via != nil {
-		return l.via, nil
+func (u upstreamConfig) proxyFor(server *url.URL) (*url.URL, error) {
+	if u.proxyURL != nil {
+		return u.proxyURL, nil
 	}
 	return http.ProxyFromEnvironment(&http.Request{URL: server})
 }

@@ -1,0 +1,69 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/version"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/addon"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/check"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
+)
+
+// control returns what the admin socket gives access to.
+func (d *daemon) control() admin.Control {
+	return admin.Control{
+		Status: d.status,
+		Check: func(ctx context.Context) check.Report {
+			d.Cache.Flush(ctx)
+			return d.lastCheck.refresh(ctx, d.check)
+		},
+		Addons: func(ctx context.Context) []check.Addon {
+			d.Cache.Flush(ctx)
+			return d.checker().Addons(ctx)
+		},
+		RestartAddon: func(ctx context.Context, namespace, name string) error {
+			var pods []*corev1.Pod
+			for _, node := range workload.Nodes(d.Cache) {
+				pods = append(pods, node.Pods...)
+			}
+			return addon.Restart(ctx, d.Config.ContainerRuntimeEndpoint, pods, namespace, name)
+		},
+		List:  d.listCache,
+		Purge: d.purgeCache,
+	}
+}
+
+func (d *daemon) status() status.Status {
+	s := status.Status{
+		Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(),
+		Certificates: d.Identities.Certificates(),
+	}
+	if d.Guard.Foreign() && s.Cache.Problem == "" {
+		s.Cache.Problem = "the cache was made under another CA, " +
+			"and is not served until upstream shows that it is the same cluster"
+	}
+	d.Pool.Describe(&s)
+	return s
+}
+
+// observe reads what a scrape of /metrics shows.
+func (d *daemon) observe() metrics.State {
+	report := d.lastCheck.recent(d.check)
+	state := metrics.State{
+		Status: d.status(), Written: d.Store.Stats().WrittenBytes,
+		CheckErrors: report.Count(check.Error), CheckWarnings: report.Count(check.Warning),
+	}
+	state.Sent, state.Received = d.Pool.Traffic()
+	for _, entry := range d.Cache.Entries() {
+		if entry.Stored && !entry.Single && entry.Idle < 10*time.Minute {
+			state.OldestView = max(state.OldestView, time.Since(entry.Confirmed))
+		}
+	}
+	return state
+}
