@@ -22,16 +22,28 @@ func (j *ListJoiner) ItemSize(rawSize int) int {
 	return rawSize + 1
 }
 
-// AppendStart opens the list. itemsSize is the sum of ItemSize over its items.
+// AppendStart opens the list. itemsSize is the sum of ItemSize over its items, which protobuf must announce first.
 func (j *ListJoiner) AppendStart(dst []byte, itemsSize int) []byte {
-	h := j.Head
 	if j.Encoding == Protobuf {
-		meta := AppendField(AppendField(AppendField(nil, 1, nil), listRV, []byte(h.RV)), listContinue, []byte(h.Continue))
-		if h.Remaining > 0 {
-			meta = protowire.AppendVarint(protowire.AppendTag(meta, listRemaining, protowire.VarintType), uint64(h.Remaining))
-		}
-		return AppendField(appendEnvelopeHead(dst, h.Type, fieldSize(len(meta))+itemsSize), fieldMetadata, meta)
+		return j.Head.appendProtobuf(dst, itemsSize)
 	}
+	return j.Head.appendJSON(dst)
+}
+
+func (h ListHead) appendProtobuf(dst []byte, itemsSize int) []byte {
+	// The API server writes these three even if they are empty.
+	meta := AppendField(nil, listSelfLink, nil)
+	meta = AppendField(meta, listRV, []byte(h.RV))
+	meta = AppendField(meta, listContinue, []byte(h.Continue))
+	if h.Remaining > 0 {
+		meta = protowire.AppendTag(meta, listRemaining, protowire.VarintType)
+		meta = protowire.AppendVarint(meta, uint64(h.Remaining))
+	}
+	dst = appendEnvelopeHeader(dst, h.Type, fieldSize(len(meta))+itemsSize)
+	return AppendField(dst, fieldMetadata, meta)
+}
+
+func (h ListHead) appendJSON(dst []byte) []byte {
 	dst = append(append(dst, typePrefix(h.Type)...), `"metadata":{`...)
 	separator := ""
 	for _, field := range [][2]string{{"resourceVersion", h.RV}, {"continue", h.Continue}} {
@@ -68,7 +80,7 @@ func (j *ListJoiner) AppendItem(dst, raw []byte) []byte {
 // AppendEnd closes the list.
 func (j *ListJoiner) AppendEnd(dst []byte) []byte {
 	if j.Encoding == Protobuf {
-		return append(dst, envelopeTail...)
+		return append(dst, envelopeTrailer...)
 	}
 	return append(dst, "]}\n"...)
 }

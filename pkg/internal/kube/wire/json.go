@@ -26,7 +26,7 @@ func (s *scanner) peek() (byte, error) {
 		}
 		s.pos++
 	}
-	return 0, s.cutOff()
+	return 0, s.truncated()
 }
 
 func (s *scanner) expect(want byte) error {
@@ -41,14 +41,15 @@ func (s *scanner) expect(want byte) error {
 	return nil
 }
 
+// finish fails unless only white space is left.
 func (s *scanner) finish() error {
 	for s.more() && isSpace(s.data[s.pos]) {
 		s.pos++
 	}
-	return s.end()
+	return s.expectEOF()
 }
 
-// next steps to the following element of an object or array, or past its end.
+// next reports whether an object or array has another element. It consumes the comma before that, or else the closer.
 func (s *scanner) next(first bool, closer byte) (bool, error) {
 	c, err := s.peek()
 	switch {
@@ -63,10 +64,13 @@ func (s *scanner) next(first bool, closer byte) (bool, error) {
 	return true, s.expect(',')
 }
 
+// key consumes an object's key and its colon, and returns the key unquoted.
 func (s *scanner) key() ([]byte, error) {
-	if c, err := s.peek(); err != nil {
+	c, err := s.peek()
+	if err != nil {
 		return nil, err
-	} else if c != '"' {
+	}
+	if c != '"' {
 		return nil, ErrMalformed
 	}
 	start := s.pos
@@ -95,11 +99,13 @@ func (s *scanner) members(visit func(key []byte) error) error {
 	})
 }
 
+// nested consumes an object or an array. It calls element, which must consume one member or value, for each.
 func (s *scanner) nested(opener, closer byte, element func() error) error {
 	if err := s.expect(opener); err != nil {
 		return err
 	}
-	if s.depth++; s.depth > MaxDepth {
+	s.depth++
+	if s.depth > MaxDepth {
 		return ErrTooLarge
 	}
 	for first := true; ; first = false {
@@ -114,6 +120,7 @@ func (s *scanner) nested(opener, closer byte, element func() error) error {
 	}
 }
 
+// value consumes the next value, and returns its bytes.
 func (s *scanner) value() ([]byte, error) {
 	if _, err := s.peek(); err != nil {
 		return nil, err
@@ -125,6 +132,7 @@ func (s *scanner) value() ([]byte, error) {
 	return s.data[start:s.pos:s.pos], nil
 }
 
+// text consumes a string, and stores it unquoted.
 func (s *scanner) text(into *string) error {
 	raw, err := s.value()
 	if err == nil {
@@ -142,6 +150,7 @@ func (s *scanner) null() (bool, error) {
 	return true, s.skip()
 }
 
+// skip validates and consumes the next value.
 func (s *scanner) skip() error {
 	c, err := s.peek()
 	switch {
@@ -154,6 +163,7 @@ func (s *scanner) skip() error {
 	case c == '[':
 		return s.nested('[', ']', s.skip)
 	}
+	// This is a number, true, false or null.
 	start := s.pos
 	for s.more() {
 		if c := s.data[s.pos]; c == ',' || c == '}' || c == ']' || isSpace(c) {
@@ -162,7 +172,7 @@ func (s *scanner) skip() error {
 		s.pos++
 	}
 	if s.pos == len(s.data) && s.src != nil {
-		return s.cutOff()
+		return s.truncated()
 	}
 	if !json.Valid(s.data[start:s.pos]) {
 		return ErrMalformed
@@ -170,7 +180,8 @@ func (s *scanner) skip() error {
 	return nil
 }
 
-var endsRun = func() (table [256]bool) {
+// specialInString marks the bytes at which skipString must stop: a quote, a backslash and the control characters.
+var specialInString = func() (table [256]bool) {
 	for c := range 0x20 {
 		table[c] = true
 	}
@@ -183,7 +194,7 @@ func (s *scanner) skipString() error {
 	for s.more() {
 		rest := s.data[s.pos:]
 		i := 0
-		for i < len(rest) && !endsRun[rest[i]] {
+		for i < len(rest) && !specialInString[rest[i]] {
 			i++
 		}
 		s.pos += i
@@ -202,7 +213,7 @@ func (s *scanner) skipString() error {
 			return ErrMalformed
 		}
 	}
-	return s.cutOff()
+	return s.truncated()
 }
 
 func (s *scanner) skipEscape() error {
@@ -239,7 +250,7 @@ func appendQuoted(dst []byte, text string) []byte {
 	return append(dst, quoted...)
 }
 
-// Member returns the value of one top-level key of a JSON object, or nil.
+// Member returns the value of one top-level key of a JSON object, or nil if it is missing or null.
 func Member(raw []byte, name string) ([]byte, error) {
 	var found []byte
 	s := scan(raw)

@@ -3,6 +3,9 @@ package wire
 import (
 	"bytes"
 	"io"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // ListHead is everything in a list but its items.
@@ -18,22 +21,23 @@ type ListHead struct {
 
 // IsTable reports whether the list is a Table, whose items are rows.
 func (h ListHead) IsTable() bool {
-	return h.Type.Kind == "Table" && bytes.HasPrefix([]byte(h.Type.APIVersion), []byte("meta.k8s.io/"))
+	return h.Type.Kind == "Table" && strings.HasPrefix(h.Type.APIVersion, "meta.k8s.io/")
 }
 
 // ListReader splits a list into items as it arrives, holding one at a time.
 type ListReader struct {
-	// Head is whole once Next has returned io.EOF.
+	// Head is complete only once Next has returned io.EOF, since a list's metadata may follow its items.
 	Head ListHead
 
 	scanner
-	encoding   Encoding
-	started    bool
-	sawItems   bool
-	inItems    bool
-	firstItem  bool
-	listBytes  uint64
-	firstField bool
+	encoding Encoding
+	started  bool
+	sawItems bool
+
+	// In JSON, inItems is set inside the array of items. No comma precedes the first field or the first item.
+	inItems, firstField, firstItem bool
+	// In protobuf, listBytes is how much of the list inside the envelope is still unread.
+	listBytes uint64
 }
 
 // NewListReader reads a list from a stream.
@@ -49,17 +53,17 @@ func SplitList(encoding Encoding, body []byte) (ListHead, []Item, error) {
 		item, err := r.Next()
 		if err == io.EOF { //nolint:errorlint // Next returns io.EOF bare.
 			return r.Head, items, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return r.Head, nil, err
 		}
 		items = append(items, item)
 	}
 }
 
-// Next returns an item that is valid until the next call, or io.EOF after the
-// end of a whole and well-formed list.
+// Next returns an item that is valid until the next call. It returns io.EOF only after a complete, well-formed list.
 func (r *ListReader) Next() (Item, error) {
-	r.widen()
+	r.grow()
 	r.release()
 	next := r.nextJSON
 	if r.encoding == Protobuf {
@@ -92,7 +96,7 @@ func (r *ListReader) nextJSON() ([]byte, error) {
 			return nil, err
 		}
 		if !more {
-			return nil, r.complete(r.finish())
+			return nil, r.endOfList(r.finish())
 		}
 		r.firstField = false
 		if err := r.jsonField(); err != nil {
@@ -101,17 +105,19 @@ func (r *ListReader) nextJSON() ([]byte, error) {
 	}
 }
 
-func (r *ListReader) complete(err error) error {
+// endOfList returns io.EOF if the input ended with no error and was a list.
+func (r *ListReader) endOfList(err error) error {
 	switch {
 	case err != nil:
 		return err
 	case !r.sawItems || r.Head.Type.Kind == "" || r.Head.Type.Kind == "Status":
-		// Some other object must not pass for an empty list.
+		// An object of another kind must not be mistaken for an empty list.
 		return ErrMalformed
 	}
 	return io.EOF
 }
 
+// jsonField consumes one top-level field. Of the items it consumes only the opening bracket.
 func (r *ListReader) jsonField() error {
 	key, err := r.key()
 	if err != nil {
@@ -135,7 +141,8 @@ func (r *ListReader) jsonField() error {
 			return ErrMalformed
 		}
 		r.sawItems = true
-		if null, err := r.null(); null || err != nil {
+		null, err := r.null()
+		if null || err != nil {
 			return err
 		}
 		r.inItems, r.firstItem = true, true
@@ -164,27 +171,30 @@ func (r *ListReader) jsonListMeta() error {
 func (r *ListReader) nextProtobuf() ([]byte, error) {
 	if !r.started {
 		r.started = true
-		if prefix, err := r.take(uint64(len(magic))); err != nil {
+		prefix, err := r.take(uint64(len(magic)))
+		if err != nil {
 			return nil, err
-		} else if string(prefix) != magic {
+		}
+		if string(prefix) != magic {
 			return nil, ErrMalformed
 		}
 	}
 	for r.listBytes > 0 || r.more() {
-		number, size, headLen, err := r.fieldHead()
+		number, size, headerLen, err := r.fieldHeader()
 		if err != nil {
 			return nil, err
 		}
 		if r.listBytes == 0 {
-			if err := r.envelopeField(int(number), size); err != nil {
+			if err := r.envelopeField(number, size); err != nil {
 				return nil, err
 			}
 			continue
 		}
-		if size > r.listBytes || size+uint64(headLen) > r.listBytes {
+		// The first comparison keeps the sum from overflowing.
+		if size > r.listBytes || size+uint64(headerLen) > r.listBytes {
 			return nil, ErrMalformed
 		}
-		r.listBytes -= size + uint64(headLen)
+		r.listBytes -= size + uint64(headerLen)
 		value, err := r.take(size)
 		if err != nil || number == fieldItems {
 			return value, err
@@ -195,10 +205,11 @@ func (r *ListReader) nextProtobuf() ([]byte, error) {
 			}
 		}
 	}
-	return nil, r.complete(r.end())
+	return nil, r.endOfList(r.expectEOF())
 }
 
-func (r *ListReader) envelopeField(number int, size uint64) error {
+// envelopeField consumes the value of one field of the envelope. It leaves the list itself to be read field by field.
+func (r *ListReader) envelopeField(number protowire.Number, size uint64) error {
 	if number == envelopeRaw {
 		if r.sawItems {
 			return ErrMalformed

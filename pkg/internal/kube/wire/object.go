@@ -1,28 +1,8 @@
 package wire
 
-import (
-	"bytes"
+import "bytes"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kjson "sigs.k8s.io/json"
-)
-
-// Meta is the part of an object's metadata that storing it needs.
-type Meta struct {
-	Namespace string
-	Name      string
-	RV        RV
-}
-
-// Key orders objects as the API server lists them.
-func (m Meta) Key() string {
-	if m.Namespace == "" {
-		return m.Name
-	}
-	return m.Namespace + "/" + m.Name
-}
-
-// ParseObject takes a response body that holds one object. The result aliases body.
+// ParseObject reads a body that holds one object. The result aliases body.
 func ParseObject(encoding Encoding, body []byte) (Object, error) {
 	object := Object{Item: Item{Encoding: encoding}}
 	if encoding == JSON {
@@ -50,18 +30,19 @@ func ParseObject(encoding Encoding, body []byte) (Object, error) {
 	if err != nil {
 		return object, err
 	}
-	if object.Type, err = parseProtobufType(typeMeta); err != nil {
+	object.Type, err = parseProtobufType(typeMeta)
+	if err != nil {
 		return object, err
 	}
 	object.Item.Raw, err = fieldValue(envelope, envelopeRaw)
 	return object, err
 }
 
-// Append appends the object as a response body would carry it.
+// Append appends the object as a response body carries it. In JSON it adds the kind and apiVersion if they are missing.
 func (o Object) Append(dst []byte) []byte {
 	raw := o.Item.Raw
 	if o.Item.Encoding == Protobuf {
-		return append(append(appendEnvelopeHead(dst, o.Type, len(raw)), raw...), envelopeTail...)
+		return append(append(appendEnvelopeHeader(dst, o.Type, len(raw)), raw...), envelopeTrailer...)
 	}
 	prefix := typePrefix(o.Type)
 	if bytes.HasPrefix(raw, prefix) {
@@ -72,20 +53,21 @@ func (o Object) Append(dst []byte) []byte {
 	}
 	rest := bytes.TrimSpace(raw[1:])
 	if rest[0] == '}' {
+		// The object is empty, so no comma may follow the apiVersion.
 		prefix = prefix[:len(prefix)-1]
 	}
 	return append(append(dst, prefix...), rest...)
 }
 
-// typePrefix is how the API server starts a typed object. It sorts the keys of
-// a custom resource, so those never start this way.
+// typePrefix returns the bytes with which the API server starts a built-in object in JSON: kind, then apiVersion.
+// A custom resource never starts this way, because its keys are sorted.
 func typePrefix(t Type) []byte {
 	prefix := appendQuoted([]byte(`{"kind":`), t.Kind)
 	return append(appendQuoted(append(prefix, `,"apiVersion":`...), t.APIVersion), ',')
 }
 
-// Untyped returns the item as a list of a built-in kind carries it: without
-// the kind and apiVersion that it has in a watch event or on its own.
+// Untyped returns the object as it would appear in a list. A built-in object has a kind and an apiVersion on its own
+// and in a watch event, but not in a list. A custom resource has them everywhere, and is returned unchanged.
 func (o Object) Untyped() Item {
 	raw := o.Item.Raw
 	if o.Item.Encoding == JSON && bytes.HasPrefix(raw, []byte(`{"kind":`)) {
@@ -94,86 +76,6 @@ func (o Object) Untyped() Item {
 		}
 	}
 	return o.Item
-}
-
-// Metadata returns the item's metadata field, still encoded.
-func (i Item) Metadata() ([]byte, error) {
-	if i.Encoding == Protobuf {
-		return fieldValue(i.Raw, fieldMetadata)
-	}
-	return Member(i.Raw, "metadata")
-}
-
-// Meta reads the item's name and version. A version that is no number counts as none.
-func (i Item) Meta() (Meta, error) {
-	var meta Meta
-	var rv string
-	var err error
-	if i.Encoding == Protobuf {
-		err = protobufMeta(i.Raw, &meta, &rv)
-	} else {
-		err = jsonMeta(scan(i.Raw), &meta, &rv)
-	}
-	meta.RV, _ = ParseRV(rv)
-	return meta, err
-}
-
-func protobufMeta(raw []byte, meta *Meta, rv *string) error {
-	metadata, err := fieldValue(raw, fieldMetadata)
-	if err != nil {
-		return err
-	}
-	return Fields(metadata, func(f Field) error {
-		switch f.Number {
-		case metaName:
-			meta.Name = string(f.Value)
-		case metaNamespace:
-			meta.Namespace = string(f.Value)
-		case metaRV:
-			*rv = string(f.Value)
-		}
-		return nil
-	})
-}
-
-func jsonMeta(s *scanner, meta *Meta, rv *string) error {
-	return s.members(func(key []byte) error {
-		if string(key) != "metadata" {
-			return s.skip()
-		}
-		if null, err := s.null(); null || err != nil {
-			return err
-		}
-		return s.members(func(key []byte) error {
-			switch string(key) {
-			case "name":
-				return s.text(&meta.Name)
-			case "namespace":
-				return s.text(&meta.Namespace)
-			case "resourceVersion":
-				return s.text(rv)
-			}
-			return s.skip()
-		})
-	})
-}
-
-// ObjectMeta decodes a copy of all the item's metadata.
-func (i Item) ObjectMeta() (*metav1.ObjectMeta, error) {
-	raw, err := i.Metadata()
-	meta := &metav1.ObjectMeta{}
-	switch {
-	case err != nil || raw == nil:
-		return meta, err
-	case i.Encoding == Protobuf:
-		err = meta.Unmarshal(raw)
-	default:
-		err = kjson.UnmarshalCaseSensitivePreserveInts(raw, meta)
-	}
-	if err != nil {
-		return nil, ErrMalformed
-	}
-	return meta, nil
 }
 
 // RowObject returns the object, or its metadata, that a Table row carries.

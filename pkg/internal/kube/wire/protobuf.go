@@ -6,30 +6,40 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
+// magic precedes the runtime.Unknown envelope of every protobuf response.
 const magic = "k8s\x00"
 
-// Field numbers of runtime.Unknown, of every object and list, and of their metadata.
+// Protobuf field numbers, from apimachinery's generated.proto files.
 const (
+	// runtime.Unknown
 	envelopeType = 1
 	envelopeRaw  = 2
 
+	// runtime.TypeMeta
 	typeAPIVersion = 1
 	typeKind       = 2
 
+	// Every object and list
 	fieldMetadata = 1
 	fieldItems    = 2
 
+	// metav1.ObjectMeta
 	metaName      = 1
 	metaNamespace = 3
 	metaRV        = 6
 
+	// metav1.ListMeta
+	listSelfLink  = 1
 	listRV        = 2
 	listContinue  = 3
 	listRemaining = 4
 
+	// metav1.WatchEvent
 	eventType   = 1
 	eventObject = 2
-	rawBytes    = 1
+
+	// runtime.RawExtension
+	extensionRaw = 1
 )
 
 // Field is one field of a protobuf message.
@@ -39,7 +49,7 @@ type Field struct {
 	Delimited bool
 	// Value is the payload, without its tag and length.
 	Value []byte
-	// Whole is the field as it stands in the message.
+	// Whole is the field with its tag and length.
 	Whole []byte
 }
 
@@ -69,16 +79,17 @@ func Fields(message []byte, visit func(Field) error) error {
 
 // AppendField appends a length-delimited field.
 func AppendField(dst []byte, number protowire.Number, value []byte) []byte {
-	return append(appendFieldHead(dst, number, len(value)), value...)
+	return append(appendFieldHeader(dst, number, len(value)), value...)
 }
 
-func appendFieldHead(dst []byte, number protowire.Number, size int) []byte {
+func appendFieldHeader(dst []byte, number protowire.Number, size int) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(dst, number, protowire.BytesType), uint64(size))
 }
 
+// fieldSize returns the encoded size of a length-delimited field whose number is below 16, and so has a one-byte tag.
 func fieldSize(size int) int { return 1 + protowire.SizeBytes(size) }
 
-// fieldValue returns the payload of a field that occurs at most once.
+// fieldValue returns the payload of a length-delimited field, or nil if it is missing. A repeated one is malformed.
 func fieldValue(message []byte, number protowire.Number) ([]byte, error) {
 	var value []byte
 	seen := false
@@ -109,18 +120,18 @@ func parseProtobufType(message []byte) (Type, error) {
 	return t, err
 }
 
-// envelopeTail is the empty contentEncoding and contentType that end an envelope.
-const envelopeTail = "\x1a\x00\x22\x00"
+// envelopeTrailer is the empty contentEncoding and contentType that end an envelope.
+const envelopeTrailer = "\x1a\x00\x22\x00"
 
-func appendEnvelopeHead(dst []byte, t Type, rawSize int) []byte {
+// appendEnvelopeHeader appends all that precedes the rawSize bytes of an object or a list in its envelope.
+func appendEnvelopeHeader(dst []byte, t Type, rawSize int) []byte {
 	typeMeta := AppendField(AppendField(nil, typeAPIVersion, []byte(t.APIVersion)), typeKind, []byte(t.Kind))
 	dst = AppendField(append(dst, magic...), envelopeType, typeMeta)
-	return appendFieldHead(dst, envelopeRaw, rawSize)
+	return appendFieldHeader(dst, envelopeRaw, rawSize)
 }
 
-// fieldHead reads the tag and length of a delimited field from a stream, and
-// says how many bytes they took.
-func (b *buffer) fieldHead() (number protowire.Number, size uint64, headLen int, err error) {
+// fieldHeader consumes the tag and length of a length-delimited field. headerLen is how many bytes they took.
+func (b *buffer) fieldHeader() (number protowire.Number, size uint64, headerLen int, err error) {
 	start := b.pos
 	tag, err := b.varint()
 	if err != nil {
@@ -144,7 +155,7 @@ func (b *buffer) varint() (uint64, error) {
 		case n < 0:
 			return 0, ErrMalformed
 		case !b.fill():
-			return 0, b.cutOff()
+			return 0, b.truncated()
 		}
 	}
 }

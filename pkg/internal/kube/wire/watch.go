@@ -27,7 +27,7 @@ type Event struct {
 	Object Object
 }
 
-// EndsInitialEvents reports whether the event is the bookmark that completes a streamed list.
+// EndsInitialEvents reports whether the event is the bookmark that ends a WatchList's initial events.
 func (e Event) EndsInitialEvents() bool {
 	if e.Type != Bookmark {
 		return false
@@ -42,7 +42,7 @@ func (e Event) Append(dst []byte) []byte {
 	if e.Object.Item.Encoding == Protobuf {
 		size := fieldSize(len(e.Type)) + fieldSize(fieldSize(len(object)))
 		dst = AppendField(binary.BigEndian.AppendUint32(dst, uint32(size)), eventType, []byte(e.Type))
-		return AppendField(appendFieldHead(dst, eventObject, fieldSize(len(object))), rawBytes, object)
+		return AppendField(appendFieldHeader(dst, eventObject, fieldSize(len(object))), extensionRaw, object)
 	}
 	// Some clients split on newlines, and a stored object may be pretty-printed.
 	var compact bytes.Buffer
@@ -63,12 +63,12 @@ func NewWatchReader(encoding Encoding, src io.Reader) *WatchReader {
 	return &WatchReader{encoding: encoding, scanner: scanner{buffer: buffer{src: src}}}
 }
 
-// idleCapacity is the most that a quiet watch keeps after a large event.
+// idleCapacity is the largest buffer that a watch keeps while it waits for the next event.
 const idleCapacity = 64 << 10
 
-// Next returns a frame's bytes and its event, both valid until the next call.
-// White space between JSON frames comes as a frame with no event type. The
-// error is io.EOF only between frames.
+// Next returns a frame's bytes and its event, both valid until the next call. White space that arrives on its own
+// between JSON frames is returned as a frame with no event type. The error is io.EOF only if the stream ends between
+// two frames.
 func (r *WatchReader) Next() ([]byte, Event, error) {
 	r.release()
 	if len(r.data) == 0 && cap(r.data) > idleCapacity {
@@ -85,21 +85,21 @@ func (r *WatchReader) Next() ([]byte, Event, error) {
 	if err != nil {
 		return nil, Event{}, err
 	}
-	return r.data[r.kept:r.pos], event, nil
+	return r.data[r.start:r.pos], event, nil
 }
 
-// HasFrame reports whether Next is sure to return without waiting.
+// HasFrame reports whether a whole frame is buffered, so that Next will not block. It may miss one.
 func (r *WatchReader) HasFrame() bool {
 	rest := r.data[r.pos:]
 	if r.encoding == Protobuf {
 		return len(rest) >= 4 && uint64(len(rest)-4) >= uint64(binary.BigEndian.Uint32(rest))
 	}
-	// Only at the end of a frame does a line end in two braces, however it is indented.
+	// The API server ends each frame with two braces and a newline. No other line ends so, even in pretty-printed JSON.
 	return bytes.Contains(rest, []byte("}}\n"))
 }
 
 // Unparsed returns, after an error, the bytes read but not returned in a frame.
-func (r *WatchReader) Unparsed() []byte { return r.data[r.kept:] }
+func (r *WatchReader) Unparsed() []byte { return r.data[r.start:] }
 
 func (r *WatchReader) nextJSON() (Event, error) {
 	var event Event
@@ -119,7 +119,8 @@ func (r *WatchReader) nextJSON() (Event, error) {
 		if err != nil {
 			return event, err
 		}
-		if event, err = parseEvent(JSON, kind, object); err != nil {
+		event, err = parseEvent(JSON, kind, object)
+		if err != nil {
 			return event, err
 		}
 	}
@@ -146,7 +147,7 @@ func (r *WatchReader) nextProtobuf() (Event, error) {
 	if err != nil {
 		return Event{}, err
 	}
-	object, err := fieldValue(extension, rawBytes)
+	object, err := fieldValue(extension, extensionRaw)
 	if err != nil {
 		return Event{}, err
 	}
@@ -158,7 +159,7 @@ func parseEvent(encoding Encoding, kind string, body []byte) (Event, error) {
 	case Added, Modified, Deleted, Bookmark, Error:
 		object, err := ParseObject(encoding, body)
 		if err != nil {
-			// The frame was whole, so its object is not merely cut off.
+			// The frame was complete, so an io.ErrUnexpectedEOF from its object must not look like a broken connection.
 			return Event{}, ErrMalformed
 		}
 		return Event{t, object}, nil

@@ -1,6 +1,8 @@
-// Package wire splits and joins Kubernetes lists, objects and watch frames as
-// raw bytes, in protobuf and JSON. It decodes metadata and nothing else, so
-// fields that are newer than Holdfast pass through it unchanged.
+// Package wire splits and joins Kubernetes lists, objects and watch frames as raw bytes, in protobuf and JSON.
+//
+// It may decode an object's metadata and a Status, but nothing else, so that fields that are newer than Holdfast pass
+// through unchanged. It opens no file or connection, and imports no other package of Holdfast. Every list and watch
+// that is recorded passes through it, so an allocation for each item shows in the benchmark.
 package wire
 
 import (
@@ -24,7 +26,7 @@ const (
 	MediaProtobuf = "application/vnd.kubernetes.protobuf"
 )
 
-// Limits on what is parsed. Anything past them is relayed but not stored.
+// Limits on what is parsed. A message that exceeds them is relayed but not stored.
 const (
 	// MaxObjectSize is five times what the API server accepts in one request.
 	MaxObjectSize = 16 << 20
@@ -67,7 +69,8 @@ type Type struct {
 	Kind       string `json:"kind,omitempty"`
 }
 
-// Item is one object as a list carries it: in protobuf, without an envelope.
+// Item is the bytes of one object, as they appear inside a list. In protobuf that is without the runtime.Unknown
+// envelope, which names the type of an object that is sent on its own.
 type Item struct {
 	Encoding Encoding `json:"encoding"`
 	Raw      []byte   `json:"raw"`
@@ -82,7 +85,7 @@ type Object struct {
 // RV is a numeric resourceVersion. Zero means none.
 type RV uint64
 
-// ParseRV reads a resourceVersion. The empty string is zero.
+// ParseRV reads a resourceVersion, and reports whether it is a number. The empty string is read as zero.
 func ParseRV(s string) (RV, bool) {
 	if s == "" {
 		return 0, true
@@ -94,6 +97,7 @@ func ParseRV(s string) (RV, bool) {
 	return RV(n), true
 }
 
+// String is the reverse of ParseRV.
 func (rv RV) String() string {
 	if rv == 0 {
 		return ""
