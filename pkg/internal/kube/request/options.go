@@ -17,12 +17,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// Options are the query parameters that are no part of a view's key.
+// Options are the query parameters that do not select objects, and so are not part of a Query.
 type Options struct {
-	// RV is zero for both "0" and no resourceVersion; AnyRV tells them apart.
+	// RV is zero both for resourceVersion=0 and for none. AnyRV is set only for the former.
 	RV    wire.RV
 	AnyRV bool
-	// Exact is set when the state at exactly RV is asked for.
+	// Exact is set for a list of the state at exactly RV.
 	Exact    bool
 	Limit    int64
 	Continue string
@@ -51,7 +51,8 @@ func (o Options) tableForm() Form {
 	return Table
 }
 
-// A parameter that is not listed here may narrow the answer, as shardSelector does.
+// readParameters are those that Holdfast understands. Any other makes a read Unsupported, because it might narrow the
+// answer, as shardSelector does.
 var readParameters = []string{
 	"allowWatchBookmarks", "continue", "fieldSelector", "includeObject", "labelSelector", "limit", "pretty",
 	"resourceVersion", "resourceVersionMatch", "sendInitialEvents", "timeout", "timeoutSeconds", "watch",
@@ -83,12 +84,14 @@ func (info *Info) parseOptions(r *http.Request) {
 	}
 	rv := values.Get("resourceVersion")
 	var numeric bool
-	if info.RV, numeric = wire.ParseRV(rv); !numeric {
+	info.RV, numeric = wire.ParseRV(rv)
+	if !numeric {
 		info.Unsupported = "its resourceVersion is not a number"
 	}
 	info.AnyRV = rv != "" && info.RV == 0
 	if info.Verb != Get {
 		info.parseListOptions(values)
+		info.parseSelectors(values)
 	}
 }
 
@@ -119,9 +122,12 @@ func (info *Info) parseListOptions(values url.Values) {
 	} else if info.Continue != "" && info.RV != 0 {
 		info.Invalid = apierrors.NewBadRequest("specifying resource version is not allowed when using continue")
 	}
+	// A list with a limit and a resourceVersion other than 0 is exact even without resourceVersionMatch.
 	legacyExact := options.ResourceVersionMatch == "" && info.Limit > 0 && info.RV != 0
 	info.Exact = info.Verb == List && (options.ResourceVersionMatch == metav1.ResourceVersionMatchExact || legacyExact)
+}
 
+func (info *Info) parseSelectors(values url.Values) {
 	labelSelector, fieldSelector := values.Get("labelSelector"), values.Get("fieldSelector")
 	if info.Query.Name != "" {
 		if labelSelector+fieldSelector != "" {
@@ -130,11 +136,13 @@ func (info *Info) parseListOptions(values url.Values) {
 		return
 	}
 	var err error
-	if info.Query, err = info.Query.WithSelectors(labelSelector, fieldSelector); err != nil {
+	info.Query, err = info.Query.WithSelectors(labelSelector, fieldSelector)
+	if err != nil {
 		info.Invalid = apierrors.NewBadRequest(err.Error())
 	}
 }
 
+// integer returns zero for a missing parameter, and sets Invalid for one that is not an integer.
 func (info *Info) integer(values url.Values, name string) int64 {
 	if !values.Has(name) {
 		return 0

@@ -1,88 +1,25 @@
 package request
 
 import (
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// Resource is a group, version and plural name.
-type Resource struct {
-	Group   string `json:"group,omitempty"`
-	Version string `json:"version"`
-	Plural  string `json:"plural"`
-}
-
-// Core returns a resource of the core group.
-func Core(plural string) Resource { return Resource{Version: "v1", Plural: plural} }
-
-// APIVersion returns the apiVersion of the resource's objects.
-func (r Resource) APIVersion() string {
-	if r.Group == "" {
-		return r.Version
-	}
-	return r.Group + "/" + r.Version
-}
-
-// Root returns the path of the resource's group version.
-func (r Resource) Root() string {
-	if r.Group == "" {
-		return "/api/" + r.Version
-	}
-	return "/apis/" + r.APIVersion()
-}
-
-// IsEvents reports whether the resource holds Events, in either of their groups.
-func (r Resource) IsEvents() bool {
-	return r.Plural == "events" && (r.Group == "" || r.Group == "events.k8s.io")
-}
-
-// IsLeases reports whether the resource holds Leases.
-func (r Resource) IsLeases() bool { return r.Plural == "leases" && r.Group == "coordination.k8s.io" }
-
-// String returns the name that kubectl takes, such as leases.coordination.k8s.io.
-func (r Resource) String() string {
-	if r.Group == "" {
-		return r.Plural
-	}
-	return r.Plural + "." + r.Group
-}
-
-// Form is the shape in which objects are asked for. Its values are stored on disk.
-type Form string
-
-// The forms.
-const (
-	Whole    Form = "whole"
-	Metadata Form = "metadata"
-	// Table rows carry their object's metadata.
-	Table Form = "table"
-	// TableWithObjects rows carry their whole object.
-	TableWithObjects Form = "table+objects"
-)
-
-// Forms lists every form, the one that says most first.
-var Forms = []Form{Whole, Metadata, TableWithObjects, Table}
-
-// IsTable reports whether items in this form are Table rows.
-func (f Form) IsTable() bool { return f == Table || f == TableWithObjects }
-
-// ListType is one of the three types of list.
+// ListType says how much of a resource a list asks for.
 type ListType string
 
 // The list types.
 const (
+	// NameSelectorList asks for one object.
 	NameSelectorList ListType = "name-selector"
-	SelectorList     ListType = "selector"
-	FullList         ListType = "full"
+	// SelectorList asks for the objects that match a field or label selector.
+	SelectorList ListType = "selector"
+	// FullList asks for every object under its path.
+	FullList ListType = "full"
 )
 
 // Query says which objects a read asks for, in canonical form: two queries
@@ -103,7 +40,8 @@ const (
 	NamespaceField = "metadata.namespace"
 )
 
-// Type classifies the query. One name across all namespaces identifies no single object.
+// Type classifies the query. A name with no namespace is a SelectorList if the resource is namespaced, since it can
+// match one object in each namespace.
 func (q Query) Type(namespaced bool) ListType {
 	switch {
 	case q.Name != "" && (q.Namespace != "" || !namespaced):
@@ -149,13 +87,15 @@ func (q Query) IsAnsweredBy(t wire.Type) bool {
 	return t.Kind == "Table"
 }
 
-// IsAbsentBy tells the 404 of the query's one object from that of its namespace or its whole resource.
+// IsAbsentBy reports whether the answer is a NotFound Status for the very object that the query names. A 404 for its
+// namespace, or for the whole resource, does not count.
 func (q Query) IsAbsentBy(answer wire.Object) bool {
 	status, ok := answer.Status()
 	return ok && status.Reason == metav1.StatusReasonNotFound && status.Details != nil &&
 		status.Details.Name == q.Name && q.Name != "" && status.Details.Kind == q.Resource.Plural
 }
 
+// String returns the query as a path with selectors, for messages. It is not escaped for use as a URL.
 func (q Query) String() string {
 	var terms []string
 	if selector := q.FieldSelector(); selector != "" {
@@ -168,71 +108,4 @@ func (q Query) String() string {
 		return q.Path()
 	}
 	return q.Path() + "?" + strings.Join(terms, "&")
-}
-
-// WithSelectors returns the query narrowed by the two selectors, however they are spelled.
-func (q Query) WithSelectors(labelSelector, fieldSelector string) (Query, error) {
-	var err error
-	if q.Labels, err = canonicalLabels(labelSelector); err != nil {
-		return q, fmt.Errorf("labelSelector: %w", err)
-	}
-	selector, err := fields.ParseSelector(fieldSelector)
-	if err != nil {
-		return q, fmt.Errorf("fieldSelector: %w", err)
-	}
-	var terms []string
-	for _, r := range selector.Requirements() {
-		operator := "="
-		if r.Operator == selection.NotEquals {
-			operator = "!="
-		}
-		if r.Field == "" || strings.ContainsAny(r.Field, `!\`) {
-			return q, errors.New("fieldSelector: a term has no valid field name")
-		}
-		terms = append(terms, r.Field+operator+fields.EscapeValue(r.Value))
-	}
-	terms = sortedSet(terms)
-	q.Fields = strings.Join(terms, ",")
-	if name, ok := selector.RequiresExactMatch(NameField); ok && len(terms) == 1 && q.Labels == "" && IsName(name) {
-		q.Name, q.Fields = name, ""
-	}
-	return q, nil
-}
-
-// IsName reports whether the text can be a name, and so one segment of a path.
-func IsName(s string) bool { return s != "" && s != "." && s != ".." && !strings.ContainsAny(s, "/%") }
-
-func canonicalLabels(selector string) (string, error) {
-	if selector == "" {
-		return "", nil
-	}
-	requirements, err := labels.ParseToRequirements(selector)
-	if err != nil {
-		return "", err
-	}
-	terms := make([]string, 0, len(requirements))
-	for _, r := range requirements {
-		values := sortedSet(r.ValuesUnsorted())
-		switch r.Operator() {
-		case selection.Equals, selection.DoubleEquals, selection.In:
-			terms = append(terms, setTerm(r.Key(), "=", " in ", values))
-		case selection.NotEquals, selection.NotIn:
-			terms = append(terms, setTerm(r.Key(), "!=", " notin ", values))
-		default:
-			terms = append(terms, r.String())
-		}
-	}
-	return strings.Join(sortedSet(terms), ","), nil
-}
-
-func setTerm(key, single, several string, values []string) string {
-	if len(values) == 1 {
-		return key + single + values[0]
-	}
-	return key + several + "(" + strings.Join(values, ",") + ")"
-}
-
-func sortedSet(terms []string) []string {
-	slices.Sort(terms)
-	return slices.Compact(terms)
 }

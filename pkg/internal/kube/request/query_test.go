@@ -80,7 +80,7 @@ func fieldTests(t *testing.T, selector string) map[fields.Requirement]bool {
 	return terms
 }
 
-// wantFixedPoint holds Holdfast's own list of a view to that view's key.
+// wantFixedPoint requires a canonical query to parse to itself, so that a relist of a view is stored under its key.
 func wantFixedPoint(t *testing.T, q Query) {
 	t.Helper()
 	if again, err := (Query{}).WithSelectors(q.Labels, q.FieldSelector()); err != nil || again != q {

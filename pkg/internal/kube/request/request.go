@@ -1,4 +1,8 @@
-// Package request parses an HTTP request to the Kubernetes API once, into a typed value.
+// Package request parses an HTTP request to the Kubernetes API once, into a typed value. It also defines Query, the
+// canonical form of a read, by which the cache keys what it stores.
+//
+// It does no I/O, and neither authenticates nor answers a request. The JSON of Query, Resource and Saved is on disk, so
+// their tags and the order of their fields must not change.
 package request
 
 import (
@@ -7,14 +11,12 @@ import (
 	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // Verb is what a request does.
 type Verb string
 
-// The verbs. Those of resources are the API server's own.
+// The verbs. All but the last three are the API server's own.
 const (
 	Get              Verb = "get"
 	List             Verb = "list"
@@ -28,7 +30,7 @@ const (
 	Document Verb = "document"
 	// Health reads /healthz, /livez or /readyz.
 	Health Verb = "health"
-	// Other is relayed and nothing more: exec, logs, proxies and unknown paths.
+	// Other is every other request, such as exec, logs, a proxy subresource or an unknown path.
 	Other Verb = "other"
 )
 
@@ -38,28 +40,31 @@ func (v Verb) IsRead() bool { return v == Get || v == List || v == Watch }
 // Info is a parsed request.
 type Info struct {
 	Verb Verb
-	// Query's form is the one that the client likes best.
+	// Query.Form is that of the client's preferred format.
 	Query       Query
 	Subresource string
 	Options
-	// Formats is what the client accepts, best first.
+	// Formats is the Accept header, in the client's order of preference.
 	Formats []Format
-	// UserAgent is that header up to its first slash, such as kubelet. It proves nothing.
-	UserAgent    string
-	Gzip         bool
+	// UserAgent is the program's name from the User-Agent header, such as kubelet. Any client can claim any name.
+	UserAgent string
+	// Gzip is set if the client accepts a compressed response.
+	Gzip bool
+	// Upgrade is set if the client asks to switch protocols, as exec, attach and port-forward do.
 	Upgrade      bool
 	Impersonated bool
-	// Invalid is why the API server would refuse the request.
+	// Invalid, if set, is the error with which the API server would refuse the request.
 	Invalid *apierrors.StatusError
-	// Unsupported is why the answer can be neither stored nor given from the cache.
+	// Unsupported, if set, says why the answer can be neither stored nor given from the cache.
 	Unsupported string
 }
 
-// Parse never fails: online even a malformed request is upstream's to answer.
+// Parse never fails, because even a malformed request is relayed while the link is up. It sets Invalid or Unsupported
+// instead.
 func Parse(r *http.Request) *Info {
 	info := &Info{
 		Verb:      Other,
-		UserAgent: productName(r.UserAgent()),
+		UserAgent: programName(r.UserAgent()),
 		Gzip:      acceptsGzip(r.Header.Get("Accept-Encoding")),
 		Upgrade:   r.Header.Get("Upgrade") != "",
 	}
@@ -87,12 +92,15 @@ func Parse(r *http.Request) *Info {
 		info.Verb = Health
 	}
 	if info.Verb == Other || info.Verb == Document {
-		// They have no options, but may be answered with a Status.
+		// These have no options to parse, but the formats are needed to answer them with a Status.
 		info.Formats = parseAccept(r.Header.Get("Accept"), Table)
 	}
 	return info
 }
 
+// parseResource reads the parts of the path that follow the group and version:
+//
+//	[watch/][namespaces/NAMESPACE/]PLURAL[/NAME[/SUBRESOURCE]]
 func (info *Info) parseResource(r *http.Request, resource Resource, parts []string) {
 	legacyWatch := parts[0] == "watch" && len(parts) > 1
 	if legacyWatch {
@@ -125,11 +133,15 @@ func (info *Info) parseResource(r *http.Request, resource Resource, parts []stri
 	if q := info.Query; !utf8.ValidString(r.URL.Path) || !utf8.ValidString(q.Name) || !utf8.ValidString(q.Fields) {
 		info.Unsupported = "its path or selector is not UTF-8"
 	}
-	// A path with a trailing or an escaped slash may name another route upstream.
-	if strings.HasSuffix(r.URL.Path, "/") || strings.HasPrefix(r.URL.Path, "//") || strings.Contains(strings.ToUpper(r.URL.RawPath), "%2F") {
+	// The API server may route a path with an extra or an escaped slash differently from how it was parsed here.
+	extraSlash := strings.HasSuffix(r.URL.Path, "/") || strings.HasPrefix(r.URL.Path, "//")
+	if extraSlash || strings.Contains(strings.ToUpper(r.URL.RawPath), "%2F") {
 		info.Unsupported = "its path is not in canonical form"
 	}
 }
+
+// IsName reports whether s can be the name of an object, which must be usable as one segment of a path.
+func IsName(s string) bool { return s != "" && s != "." && s != ".." && !strings.ContainsAny(s, "/%") }
 
 func resourceVerb(method string, named bool) Verb {
 	switch {
@@ -151,40 +163,10 @@ func resourceVerb(method string, named bool) Verb {
 	return Other
 }
 
-// FormOf returns the form of a response of the given type, if it can be stored.
-func (info *Info) FormOf(t wire.Type) (Form, bool) {
-	for _, form := range []Form{Whole, Metadata, info.tableForm()} {
-		if info.Query.In(form).IsAnsweredBy(t) {
-			// Bare rows do not say which objects they stand for.
-			return form, !form.IsTable() || !info.BareRows
-		}
-	}
-	return "", false
-}
-
-// StatusFormat returns the format in which the client is told of errors. The
-// API server passes over the clauses that ask for a Table or for metadata.
-func (info *Info) StatusFormat() Format {
-	for _, format := range info.Formats {
-		if format.Form == Whole {
-			return format
-		}
-	}
-	return Format{Encoding: wire.JSON, Form: Whole}
-}
-
-// Encoding returns the encoding that the client likes best.
-func (info *Info) Encoding() wire.Encoding {
-	if len(info.Formats) == 0 {
-		return wire.JSON
-	}
-	return info.Formats[0].Encoding
-}
-
-const maxProduct = 64
-
-// productName keeps to characters that are safe in a log, a header and a terminal.
-func productName(userAgent string) string {
+// programName returns the start of a User-Agent, such as kubelet for kubelet/v1.34.3. It stops at the first character
+// that might be unsafe in a log, a header or a terminal.
+func programName(userAgent string) string {
+	const maxLength = 64
 	end := strings.IndexFunc(userAgent, func(c rune) bool {
 		isAlnum := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
 		return !isAlnum && c != '-' && c != '_' && c != '.'
@@ -195,14 +177,5 @@ func productName(userAgent string) string {
 	if end == 0 {
 		return "unknown"
 	}
-	return strings.Clone(userAgent[:min(end, maxProduct)])
-}
-
-func acceptsGzip(header string) bool {
-	for coding := range strings.SplitSeq(header, ",") {
-		if strings.TrimSpace(coding) == "gzip" {
-			return true
-		}
-	}
-	return false
+	return strings.Clone(userAgent[:min(end, maxLength)])
 }

@@ -76,7 +76,7 @@ func FuzzParse(f *testing.F) {
 		header := http.Header{"Accept": {accept}, "User-Agent": {userAgent}}
 		info := Parse(&http.Request{Method: method, URL: u, Header: header})
 		if !safe.MatchString(info.UserAgent) {
-			t.Fatalf("product %q is not safe to log", info.UserAgent)
+			t.Fatalf("user agent %q is not safe to log", info.UserAgent)
 		}
 		q := info.Query
 		// These two words are part of the path's own grammar.
@@ -85,7 +85,7 @@ func FuzzParse(f *testing.F) {
 		}
 		values := url.Values{"labelSelector": {q.Labels}, "fieldSelector": {q.FieldSelector()}, "includeObject": u.Query()["includeObject"]}
 		if again := Parse(&http.Request{Method: method, URL: &url.URL{Path: q.Path(), RawQuery: values.Encode()}, Header: header}); again.Query != q {
-			t.Fatalf("a refill of %#v would ask for %#v", q, again.Query)
+			t.Fatalf("a relist of %#v would ask for %#v", q, again.Query)
 		}
 	})
 }

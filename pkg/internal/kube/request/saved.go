@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// Saved is a request without its credential, in a form that can be stored and made again.
+// Saved is a request without its credential, in a form that can be stored and replayed.
 type Saved struct {
 	Method string `json:"method"`
 	// URI is the path and the query.
@@ -18,7 +18,8 @@ type Saved struct {
 	Body        []byte `json:"body,omitempty"`
 }
 
-// Save leaves out the body, and the parameters that a client would choose afresh at its next start.
+// Save returns the request as its client would send it after a restart. It drops the timeouts, which informers
+// randomize, and turns the resourceVersion of a GET, a list or a WatchList into 0. The caller adds the body, if any.
 func Save(info *Info, r *http.Request) Saved {
 	target := *r.URL
 	parameters := target.Query()
@@ -37,13 +38,16 @@ func Save(info *Info, r *http.Request) Saved {
 	}
 }
 
-// HTTP returns the request as a server would be given it.
+// HTTP rebuilds the request, to be parsed or handled in this process.
 func (s Saved) HTTP(ctx context.Context) (*http.Request, error) {
 	r, err := http.NewRequestWithContext(ctx, s.Method, "https://localhost"+s.URI, bytes.NewReader(s.Body))
 	if err != nil {
 		return nil, err
 	}
-	for name, value := range map[string]string{"User-Agent": s.UserAgent, "Accept": s.Accept, "Upgrade": s.Upgrade, "Content-Type": s.ContentType} {
+	headers := map[string]string{
+		"User-Agent": s.UserAgent, "Accept": s.Accept, "Upgrade": s.Upgrade, "Content-Type": s.ContentType,
+	}
+	for name, value := range headers {
 		if value != "" {
 			r.Header.Set(name, value)
 		}
@@ -51,12 +55,12 @@ func (s Saved) HTTP(ctx context.Context) (*http.Request, error) {
 	return r, nil
 }
 
-// Size is about what the request takes in memory.
+// Size returns roughly how many bytes the request takes in memory.
 func (s Saved) Size() int {
 	return len(s.URI) + len(s.Accept) + len(s.Upgrade) + len(s.ContentType) + len(s.Body)
 }
 
-// Rehearsal is the answer that a request would get offline.
+// Rehearsal is the result of a dry run by holdfast check: the answer that a request would get offline.
 type Rehearsal struct {
 	Code int
 	// Why is the reason for a 503.

@@ -45,7 +45,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// groupVersions holds what API servers from 1.30 on can serve.
+// groupVersions maps each apiVersion that API servers from 1.30 on can serve to the function that registers its kinds.
 var groupVersions = map[string]func(*runtime.Scheme) error{
 	"admissionregistration.k8s.io/v1":       admissionregistrationv1.AddToScheme,
 	"admissionregistration.k8s.io/v1alpha1": admissionregistrationv1alpha1.AddToScheme,

@@ -1,9 +1,12 @@
-// Package scheme decodes copies of Kubernetes' own kinds. It registers a group
-// on first use: client-go's scheme does them all at start-up, at a cost in
-// memory that most nodes would never get anything for.
+// Package scheme decodes and encodes Kubernetes' built-in kinds as Go types. It registers each group version on first
+// use. client-go's scheme registers them all at start-up, which costs memory for groups that most nodes never use.
+//
+// It does no I/O. Decoding drops the fields that are newer than Holdfast, so a decoded object may not replace the bytes
+// that upstream sent.
 package scheme
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"sync"
@@ -15,7 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// Message is a type that has both a protobuf and a JSON form.
+// Message is a generated API type, such as *corev1.Pod, which has both a protobuf and a JSON encoding.
 type Message interface {
 	Marshal() ([]byte, error)
 	Unmarshal([]byte) error
@@ -29,7 +32,7 @@ var (
 	schemes = map[string]*runtime.Scheme{}
 )
 
-// Has reports whether the apiVersion is one of Kubernetes' own.
+// Has reports whether the apiVersion is a built-in one that this package knows.
 func Has(apiVersion string) bool { return groupVersions[apiVersion] != nil }
 
 // New returns an empty object of a built-in kind.
@@ -65,20 +68,17 @@ func Decode(item wire.Item, into Message) error {
 		err = kjson.UnmarshalCaseSensitivePreserveInts(item.Raw, into)
 	}
 	if err != nil {
-		// The decoder's own message may quote the object.
+		// The decoder's own message may quote the object, which may be a Secret.
 		return wire.ErrMalformed
 	}
 	return nil
 }
 
-// DecodeBody fills into from a request or response body.
+// DecodeBody fills into from a request or response body. As for the API server, one with no Content-Type is JSON.
 func DecodeBody(contentType string, body []byte, into Message) error {
-	encoding, ok := wire.EncodingOf(contentType)
-	if !ok && contentType != "" {
-		return wire.ErrMalformed
-	}
+	encoding, ok := wire.EncodingOf(cmp.Or(contentType, wire.MediaJSON))
 	if !ok {
-		encoding = wire.JSON
+		return wire.ErrMalformed
 	}
 	object, err := wire.ParseObject(encoding, body)
 	if err != nil {

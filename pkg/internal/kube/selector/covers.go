@@ -1,5 +1,7 @@
-// Package selector reasons about queries: whether one covers another, and whether
-// an object belongs to one. What it cannot prove, it denies.
+// Package selector decides whether a stored list can answer a narrower query, and picks that query's objects out of it.
+//
+// It does no I/O, and may not guess: if it cannot prove that one query covers another, or cannot evaluate a field as
+// the API server does, it says no.
 package selector
 
 import (
@@ -35,14 +37,16 @@ func Covers(outer, inner request.Query) bool {
 	return true
 }
 
-// fieldTerms counts the path's namespace as a term. Canonical selectors always parse.
+// fieldTerms returns the terms of the query's field selector, and its namespace as one more. A Query's selectors are
+// canonical, so they always parse.
 func fieldTerms(q request.Query) fields.Requirements {
 	var terms fields.Requirements
 	if selector, err := fields.ParseSelector(q.FieldSelector()); err == nil {
 		terms = selector.Requirements()
 	}
 	if q.Namespace != "" {
-		terms = append(terms, fields.Requirement{Field: request.NamespaceField, Operator: selection.Equals, Value: q.Namespace})
+		inNamespace := fields.Requirement{Field: request.NamespaceField, Operator: selection.Equals, Value: q.Namespace}
+		terms = append(terms, inNamespace)
 	}
 	return terms
 }
@@ -52,15 +56,19 @@ func labelTerms(q request.Query) []labels.Requirement {
 	return terms
 }
 
+// fieldImplied reports whether every object that matches the given terms matches term too.
 func fieldImplied(term fields.Requirement, given fields.Requirements) bool {
 	return slices.ContainsFunc(given, func(g fields.Requirement) bool {
-		excludes := g.Field == term.Field && term.Operator == selection.NotEquals && g.Operator == selection.Equals && g.Value != term.Value
-		return g == term || excludes
+		if g.Operator == selection.Equals && term.Operator == selection.NotEquals {
+			// f=a implies f!=b.
+			return g.Field == term.Field && g.Value != term.Value
+		}
+		return g == term
 	})
 }
 
-// labelImplied tries every state of the label that the terms can tell apart:
-// absent, each value that they mention, and some other value.
+// labelImplied is fieldImplied for labels. It looks for a counterexample among all the states of the label that the
+// terms can tell apart: absent, each value that they mention, and some other value.
 func labelImplied(term labels.Requirement, given []labels.Requirement) bool {
 	if slices.ContainsFunc(given, term.Equal) {
 		return true

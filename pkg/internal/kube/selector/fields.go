@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
+// fieldReader decodes an item, and returns the values of its selectable fields.
 type fieldReader func(wire.Item) (fields.Set, error)
 
 func reader[T any, P interface {
@@ -39,6 +40,7 @@ func isSelectable(resource request.Resource, field string) bool {
 	if read == nil {
 		return false
 	}
+	// An empty protobuf message decodes to an empty object, which still yields the name of every field.
 	values, _ := read(wire.Item{Encoding: wire.Protobuf})
 	return values.Has(field)
 }
@@ -91,9 +93,7 @@ var selectable = map[request.Resource]fieldReader{
 	{Group: "batch", Version: "v1", Plural: "jobs"}: reader(func(j *batchv1.Job) fields.Set {
 		return fields.Set{"status.successful": strconv.Itoa(int(j.Status.Succeeded))}
 	}),
-	certificates("v1", "certificatesigningrequests"): reader(func(c *certificatesv1.CertificateSigningRequest) fields.Set {
-		return fields.Set{"spec.signerName": c.Spec.SignerName}
-	}),
+	certificates("v1", "certificatesigningrequests"):  signingRequestFields,
 	certificates("v1", "clustertrustbundles"):         trustBundleFields,
 	certificates("v1beta1", "clustertrustbundles"):    trustBundleFields,
 	certificates("v1", "podcertificaterequests"):      podCertificateFields,
@@ -109,13 +109,21 @@ var selectable = map[request.Resource]fieldReader{
 	}),
 }
 
-// The fields that these two read have the same names and protobuf numbers in v1beta1 as in v1.
+var signingRequestFields = reader(func(r *certificatesv1.CertificateSigningRequest) fields.Set {
+	return fields.Set{"spec.signerName": r.Spec.SignerName}
+})
+
+// These two serve v1beta1 as well, where the fields that they read have the same names and protobuf numbers as in v1.
 var (
 	trustBundleFields = reader(func(b *certificatesv1.ClusterTrustBundle) fields.Set {
 		return fields.Set{"spec.signerName": b.Spec.SignerName}
 	})
 	podCertificateFields = reader(func(r *certificatesv1.PodCertificateRequest) fields.Set {
-		return fields.Set{"spec.signerName": r.Spec.SignerName, "spec.podName": r.Spec.PodName, "spec.nodeName": string(r.Spec.NodeName)}
+		return fields.Set{
+			"spec.signerName": r.Spec.SignerName,
+			"spec.podName":    r.Spec.PodName,
+			"spec.nodeName":   string(r.Spec.NodeName),
+		}
 	})
 )
 

@@ -15,25 +15,26 @@ import (
 type Filter struct {
 	source request.Query
 	labels labels.Selector
-	names  fields.Requirements
-	others fields.Requirements
+	// metaFields are the terms on name and namespace. The other terms, objectFields, need the whole object decoded.
+	metaFields, objectFields fields.Requirements
 }
 
-// NewFilter returns the filter that narrows the items of source to those that
-// want selects. It fails if a term cannot be evaluated on items of source's form.
+// NewFilter returns the filter that narrows the items of source to those that want selects. It returns false if one of
+// want's fields is unknown, or is missing from items in source's form.
 func NewFilter(source, want request.Query, namespaced bool) (*Filter, bool) {
 	f := &Filter{source: source}
 	if want.Labels != "" && want.Labels != source.Labels {
 		f.labels = labels.NewSelector().Add(labelTerms(want)...)
 	}
+	hasObjects := source.Form == request.Whole || source.Form == request.TableWithObjects
 	given := fieldTerms(source)
 	for _, term := range fieldTerms(want) {
 		switch {
 		case slices.Contains(given, term):
 		case term.Field == request.NameField, term.Field == request.NamespaceField && namespaced:
-			f.names = append(f.names, term)
-		case (source.Form == request.Whole || source.Form == request.TableWithObjects) && isSelectable(want.Resource, term.Field):
-			f.others = append(f.others, term)
+			f.metaFields = append(f.metaFields, term)
+		case hasObjects && isSelectable(want.Resource, term.Field):
+			f.objectFields = append(f.objectFields, term)
 		default:
 			return nil, false
 		}
@@ -42,7 +43,9 @@ func NewFilter(source, want request.Query, namespaced bool) (*Filter, bool) {
 }
 
 // KeepsAll reports whether the filter has nothing to check.
-func (f *Filter) KeepsAll() bool { return f.labels == nil && f.names == nil && f.others == nil }
+func (f *Filter) KeepsAll() bool {
+	return f.labels == nil && f.metaFields == nil && f.objectFields == nil
+}
 
 // Keeps reports whether the item belongs to the narrower query.
 func (f *Filter) Keeps(item wire.Item) (bool, error) {
@@ -51,13 +54,15 @@ func (f *Filter) Keeps(item wire.Item) (bool, error) {
 	}
 	if f.source.Form.IsTable() {
 		var err error
-		if item, err = item.RowObject(); err != nil {
+		item, err = item.RowObject()
+		if err != nil {
 			return false, err
 		}
 	}
-	if f.names != nil {
+	if f.metaFields != nil {
 		meta, err := item.Meta()
-		if err != nil || !satisfies(f.names, fields.Set{request.NameField: meta.Name, request.NamespaceField: meta.Namespace}) {
+		values := fields.Set{request.NameField: meta.Name, request.NamespaceField: meta.Namespace}
+		if err != nil || !satisfies(f.metaFields, values) {
 			return false, err
 		}
 	}
@@ -67,16 +72,17 @@ func (f *Filter) Keeps(item wire.Item) (bool, error) {
 			return false, err
 		}
 	}
-	if f.others == nil {
+	if f.objectFields == nil {
 		return true, nil
 	}
 	values, err := selectable[f.source.Resource](item)
-	return err == nil && satisfies(f.others, values), err
+	return err == nil && satisfies(f.objectFields, values), err
 }
 
 func satisfies(terms fields.Requirements, values fields.Set) bool {
 	for _, term := range terms {
-		if (values[term.Field] == term.Value) == (term.Operator == selection.NotEquals) {
+		isEqual, wantEqual := values[term.Field] == term.Value, term.Operator != selection.NotEquals
+		if isEqual != wantEqual {
 			return false
 		}
 	}
