@@ -1,4 +1,5 @@
-// Package atomicfile replaces files so that a power cut leaves the old or the new one.
+// Package atomicfile replaces files so that a power cut leaves the old or the new one. It takes no lock, so callers
+// must not write the same path at the same time.
 package atomicfile
 
 import (
@@ -8,22 +9,24 @@ import (
 	"path/filepath"
 )
 
-// Write puts data at path: aside first, then synced and renamed.
+// Write writes data to a temporary file beside path, syncs that, and renames it to path.
 func Write(path string, data []byte, mode fs.FileMode) error {
-	// The leading dot hides the file from kubelet's manifest reader.
-	aside := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	if err := os.Remove(aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// kubelet skips a file with a leading dot when it reads static pod manifests.
+	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	file, err := os.OpenFile(aside, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(data)
-	if err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(aside))
+	// Chmod undoes the umask.
+	err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
+	if err != nil {
+		return errors.Join(err, os.Remove(temp))
 	}
-	return Rename(aside, path)
+	return Rename(temp, path)
 }
 
 // Rename moves a synced file into place and makes the move durable.
@@ -43,7 +46,8 @@ func SyncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// MkdirAll is os.MkdirAll for a folder that must outlast a power cut, as all that is in it depends on that.
+// MkdirAll is os.MkdirAll that also syncs the parent of each folder it creates. Without that, a power cut could lose
+// the folder, and with it every synced file inside.
 func MkdirAll(path string, mode fs.FileMode) error {
 	path = filepath.Clean(path)
 	parent := filepath.Dir(path)

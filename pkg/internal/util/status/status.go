@@ -1,5 +1,5 @@
-// Package status defines the document served at /v1/status. It holds counts,
-// never the names or contents of objects. Its JSON keys are a released surface.
+// Package status defines the document served at /v1/status, which several areas fill in. It may hold counts, but never
+// the names or contents of objects. Its JSON keys have been released, and must not change.
 package status
 
 import "time"
@@ -57,15 +57,17 @@ type Cache struct {
 	Objects   int   `json:"objects"`
 	Bytes     int64 `json:"bytes"`
 	FileBytes int64 `json:"fileBytes"`
-	// StaleViews wait for a new snapshot from upstream.
+	// StaleViews counts the views that need a relist.
 	StaleViews int `json:"staleViews"`
-	// PendingWrites have been sent to clients and are not on disk yet. Leases,
-	// bookmarks and last-used stamps, which may wait, are not counted.
+	// PendingWrites counts the changes that clients have been sent and that are not on disk yet. It leaves out Leases,
+	// bookmarks and last-used stamps, which may be written late.
 	PendingWrites int `json:"pendingWrites"`
-	// The rest count since the process started.
+	// FailedWrites, Damaged and Drifted count from the start of the process.
 	FailedWrites int64 `json:"failedWrites"`
-	Damaged      int64 `json:"damaged"`
-	Drifted      int64 `json:"drifted"`
+	// Damaged counts the values, views and files that failed verification.
+	Damaged int64 `json:"damaged"`
+	// Drifted counts the watched views that were found to differ from upstream.
+	Drifted int64 `json:"drifted"`
 }
 
 // Conflict counts one client's lists of one resource that were relayed but not stored.
@@ -73,7 +75,7 @@ type Conflict struct {
 	Client   string `json:"client"`
 	Resource string `json:"resource"`
 	Count    int64  `json:"count"`
-	// Active is false once every refused list has been admitted after all.
+	// Active is false once every list that was refused has since been admitted to the cache.
 	Active bool `json:"active"`
 }
 

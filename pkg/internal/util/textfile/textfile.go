@@ -1,4 +1,5 @@
-// Package textfile reads the text files that people edit.
+// Package textfile reads the text files that people edit, which an editor may have saved with a byte order mark or as
+// UTF-16. It does not parse them.
 package textfile
 
 import (

@@ -1,4 +1,5 @@
-// Package toggle reads lists such as "*,-name", as kube-controller-manager reads --controllers.
+// Package toggle reads lists such as "*,-name", as kube-controller-manager reads --controllers. The caller
+// supplies the names; it knows none itself.
 package toggle
 
 import (
@@ -7,7 +8,8 @@ import (
 	"strings"
 )
 
-// Select returns which of the known names are on. The first mention of a name decides, and * covers the rest.
+// Select returns which of the known names are on. The first mention of a name decides. A name that is not mentioned
+// is on only if the terms include *.
 func Select(terms, known []string) (map[string]bool, error) {
 	on := map[string]bool{}
 	all := false

@@ -1,7 +1,8 @@
-// Package wake tells a goroutine that there is work, without waiting for it.
+// Package wake tells a goroutine that there is work, without waiting for it. A signal carries no data, so the
+// receiver must look for the work itself.
 package wake
 
-// Signal is received from once, however often it was sent in the meantime.
+// Signal is a channel that coalesces: any number of sends between two receives wake the receiver once.
 type Signal chan struct{}
 
 // New returns a Signal that has not been sent.
