@@ -218,7 +218,7 @@ func (f *fixture) replaceInRow(bucket, key, from, to string) {
 	check(f.t, err)
 	aead, err := cipher.NewGCMWithRandomNonce(block)
 	check(f.t, err)
-	db, err := bolt.Open(f.database(), 0o600, &bolt.Options{NoFreelistSync: true})
+	db, err := bolt.Open(f.database(), 0o600, nil)
 	check(f.t, err)
 	defer db.Close()
 	check(f.t, db.Update(func(tx *bolt.Tx) error {
