@@ -142,7 +142,7 @@ func transientReason(err error) string {
 		return "its CRD is not installed"
 	case code == http.StatusForbidden, code == http.StatusUnauthorized:
 		return "the node may not read what it needs"
-	case errors.As(err, &offline), errors.Is(err, context.DeadlineExceeded),
+	case errors.As(err, &offline), errors.Is(err, upstream.ErrRequestFailed), errors.Is(err, context.DeadlineExceeded),
 		code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
 		return unreachable
 	}

@@ -7,110 +7,113 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
-	"sync"
+	"net/http/httptrace"
+	"sync/atomic"
 	"time"
 )
 
-var (
-	errSilent = errors.New("the link is silent")
-	// errBroken is the failure of one connection, which says little about the server.
-	errBroken = errors.New("the connection failed")
-	errEnded  = errors.New("the API server became unavailable")
-)
+// anonymous stands for no certificate. It gives anonymous requests connections of their own, because the API server
+// ends any connection that carries one.
+var anonymous = &tls.Certificate{}
 
-// attempt is one request on one connection, with the watchdog that tells slow from dead.
+// attempt is one try of a request, on one connection.
 type attempt struct {
-	server   *server
-	kind     Kind
-	patience time.Duration
-	// during is nil for a probe.
-	during *spell
-	sent   bool
+	*request
+	server *server
+	// period is the server's period in which the attempt began. It is nil for a probe.
+	period *period
+	// timeout is how long the server may be silent.
+	timeout time.Duration
+	// headStart is silence that another request has already waited out, and that counts towards the timeout.
+	headStart time.Duration
 
-	cancel  context.CancelCauseFunc
-	release func() bool
-	conn    *conn
-
-	mu       sync.Mutex
-	watchdog *time.Timer
-	started  moment
-	pinged   moment
-	answered bool
-	stopped  bool
+	ctx    context.Context //nolint:containedctx // Its cause says why the attempt was given up.
+	cancel context.CancelCauseFunc
+	// outlivePeriod keeps the attempt from being cancelled when its server becomes unavailable.
+	outlivePeriod func() bool
+	conn          *conn
+	watchdog      watchdog
+	// unprocessed is set if the connection failed and the server cannot have acted on the request.
+	unprocessed bool
 }
 
-func (a *attempt) send(req *http.Request, credential Credential) (*http.Response, error) {
-	s := a.server
-	ctx, cancel := context.WithCancelCause(req.Context())
-	a.cancel, a.release = cancel, func() bool { return false }
-	if a.during != nil {
-		a.release = context.AfterFunc(a.during.ctx, func() { cancel(errEnded) })
+func (a *attempt) isProbe() bool { return a.period == nil }
+
+func (a *attempt) send() (*http.Response, error) {
+	a.ctx, a.cancel = context.WithCancelCause(a.Context())
+	a.outlivePeriod = func() bool { return false }
+	if !a.isProbe() {
+		a.outlivePeriod = context.AfterFunc(a.period.ctx, func() { a.cancel(errUnavailable) })
 	}
-	resp, err := a.roundTrip(ctx, s.address(ctx, req, credential), credential)
+	resp, err := a.roundTrip()
 	if err != nil {
-		if cause := context.Cause(ctx); cause != nil {
-			err = cause
-		}
+		err = a.rootCause(err)
 		a.finish()
 		return nil, err
 	}
-	s.pool.clock.observe(resp.Header)
-	a.mu.Lock()
-	a.answered = true
-	a.mu.Unlock()
+	a.server.pool.clock.observe(resp.Header)
+	a.watchdog.answered.Store(true)
 	if a.kind != Watch {
-		// An answer that has begun is true even if the server then stops being ready.
-		a.release()
+		// A response that has begun is true even if the server then stops being ready.
+		a.outlivePeriod()
 	}
 	if a.kind == Watch || a.kind == Stream {
-		a.stopWatchdog()
+		a.watchdog.stop()
 	}
 	if resp.StatusCode != http.StatusSwitchingProtocols {
-		resp.Body = &watchedBody{resp.Body, a, ctx}
+		resp.Body = &responseBody{ReadCloser: resp.Body, attempt: a}
 	}
 	return resp, nil
 }
 
-func (s *server) address(ctx context.Context, req *http.Request, credential Credential) *http.Request {
-	out := req.WithContext(ctx)
-	target := *req.URL
-	target.Scheme, target.Host, target.Path = s.url.Scheme, s.url.Host, s.url.Path+target.Path
+// outgoing returns the request as it goes to this server.
+func (a *attempt) outgoing(ctx context.Context) *http.Request {
+	out, base, target := a.WithContext(ctx), a.server.url, *a.URL
+	target.Scheme, target.Host, target.Path = base.Scheme, base.Host, base.Path+target.Path
 	if target.RawPath != "" {
-		target.RawPath = s.url.EscapedPath() + target.RawPath
-	}
-	if req.GetBody != nil {
-		out.Body, _ = req.GetBody()
-		// Only Holdfast may decide to send a write again.
-		out.GetBody = nil
+		target.RawPath = base.EscapedPath() + target.RawPath
 	}
 	out.URL, out.Host, out.RequestURI = &target, "", ""
-	if credential.Certificate != nil {
+	if a.streamed != nil {
+		out.Body = a.streamed
+	} else if a.GetBody != nil {
+		out.Body, _ = a.GetBody()
+		// With GetBody, net/http could send a write again by itself.
+		out.GetBody = nil
+	}
+	if a.credential.Certificate != nil {
 		// Should upstream reject the certificate, it would fall back on the token.
 		out.Header.Del("Authorization")
-	} else if credential.Token != "" {
-		out.Header.Set("Authorization", "Bearer "+credential.Token)
+	} else if a.credential.Token != "" {
+		out.Header.Set("Authorization", "Bearer "+a.credential.Token)
 	}
 	return out
 }
 
-func (a *attempt) roundTrip(ctx context.Context, req *http.Request, credential Credential) (*http.Response, error) {
-	certificate := credential.Certificate
-	if certificate == nil && req.Header.Get("Authorization") == "" {
+func (a *attempt) roundTrip() (resp *http.Response, err error) {
+	var wroteHeaders atomic.Bool
+	trace := &httptrace.ClientTrace{WroteHeaders: func() { wroteHeaders.Store(true) }}
+	out := a.outgoing(httptrace.WithClientTrace(a.ctx, trace))
+	certificate := a.credential.Certificate
+	if certificate == nil && out.Header.Get("Authorization") == "" {
 		certificate = anonymous
 	}
-	var err error
-	if a.conn, err = a.server.connect(ctx, certificate, req.Header.Get("Upgrade") != "", a.patience); err != nil {
+	a.conn, err = a.server.connect(a.ctx, certificate, out.Header.Get("Upgrade") != "", a.timeout-a.headStart)
+	if err != nil {
 		return nil, err
 	}
-	a.mu.Lock()
-	a.sent, a.started = true, now()
-	a.watchdog = time.AfterFunc(pingAfter, a.check)
-	a.mu.Unlock()
-	resp, err := a.conn.session.RoundTrip(req)
-	if err != nil {
-		a.sent = !wasTurnedAway(err)
-		return nil, fmt.Errorf("%w: %w", errBroken, err)
+	a.watchdog.start(a)
+	resp, err = a.conn.session.RoundTrip(out)
+	// A cancelled RoundTrip may return while its headers are still being written.
+	neverLeft := err != nil && a.ctx.Err() == nil && !wroteHeaders.Load()
+	a.unprocessed = neverLeft || err != nil && isUnprocessed(err)
+	a.sent = a.sent || !a.unprocessed || a.streamed != nil
+	switch {
+	case neverLeft && a.conn.isUsable():
+		// net/http has refused the request itself, for an invalid or oversized header or the like.
+		return nil, fmt.Errorf("%w: %w", errBadRequest, err)
+	case err != nil:
+		return nil, a.conn.failure(err)
 	}
 	if err := checkOrigin(resp); err != nil {
 		resp.Body.Close()
@@ -119,117 +122,51 @@ func (a *attempt) roundTrip(ctx context.Context, req *http.Request, credential C
 	return resp, nil
 }
 
-// anonymous is no certificate at all. It gives anonymous requests connections
-// of their own, because the API server ends any connection that carries one.
-var anonymous = &tls.Certificate{}
-
-// wasTurnedAway recognizes the errors, which http2 does not export, of a
-// request that the server has promised not to act on, or that never left.
-func wasTurnedAway(err error) bool {
-	text := err.Error()
-	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "client conn not usable") || strings.Contains(text, "REFUSED_STREAM")
-}
-
-// checkOrigin recognizes a balancer with no backend, and a captive portal.
-func checkOrigin(resp *http.Response) error {
-	if IsFromAPIServer(resp) {
-		return nil
-	}
-	switch resp.StatusCode {
-	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return errBalancer
-	case http.StatusNetworkAuthenticationRequired, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect:
-		return errPortal
-	case http.StatusOK:
-		if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") {
-			return errPortal
-		}
-	}
-	return nil
-}
-
-// IsFromAPIServer tells the API server's answers from those of whatever stands in front of it.
-func IsFromAPIServer(resp *http.Response) bool { return resp.Header.Get("Audit-Id") != "" }
-
-// IsForeign404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
-func IsForeign404(resp *http.Response) bool {
-	return resp.StatusCode == http.StatusNotFound && !IsFromAPIServer(resp)
-}
-
-// check runs while the request waits. Silence counts only from the ping, so
-// that a process that was itself stalled does not blame the link.
-func (a *attempt) check() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.stopped {
-		return
-	}
-	s, heard := a.server, a.conn.lastHeard()
-	if a.pinged != 0 && heard >= a.pinged {
-		a.pinged = 0
-		if !a.answered && a.during != nil {
-			// The link is alive, so it is the server that is slow.
-			s.verifyIfDue()
-		}
-	}
+// rootCause looks behind an error of net/http's, which is the same whatever made it give up.
+func (a *attempt) rootCause(err error) error {
 	switch {
-	case a.pinged == 0 && max(heard, a.started).ago() >= pingAfter:
-		a.pinged = now()
-		a.conn.ping(a.during != nil)
-		s.pool.probeOthers(s)
-	case a.pinged == 0 && !a.answered && a.during != nil && a.started.ago() > 2*pingAfter:
-		s.verifyIfDue()
-	case a.pinged != 0 && a.pinged.ago() >= a.patience-pingAfter && (a.conn.canPing() || a.during != nil):
-		a.giveUp()
-		return
+	case a.streamed != nil && a.streamed.failed.Load():
+		return fmt.Errorf("%w: its body cannot be read: %w", errBadRequest, err)
+	case a.ctx.Err() != nil:
+		return context.Cause(a.ctx)
 	}
-	a.watchdog.Reset(100 * time.Millisecond)
-}
-
-func (a *attempt) giveUp() {
-	cause := errSilent
-	if a.server.heard.load() >= a.pinged {
-		cause = fmt.Errorf("%w: it is silent while others are not", errBroken)
-	}
-	a.cancel(cause)
-	during := a.during
-	go func() {
-		if during != nil && errors.Is(cause, errSilent) {
-			a.server.conclude(during, cause)
-		}
-		a.conn.close()
-	}()
-}
-
-func (a *attempt) stopWatchdog() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.stopped = true; a.watchdog != nil {
-		a.watchdog.Stop()
-	}
+	return err
 }
 
 func (a *attempt) finish() {
-	a.stopWatchdog()
-	a.release()
+	a.watchdog.stop()
+	a.outlivePeriod()
 	a.cancel(nil)
+	if a.conn != nil && a.conn.exclusive {
+		a.conn.close()
+	}
 }
 
-type watchedBody struct {
+// responseBody gives a failure within the body the same treatment as one before it.
+type responseBody struct {
 	io.ReadCloser
 	attempt *attempt
-	ctx     context.Context //nolint:containedctx // It tells a broken link from a client that left.
+	closed  atomic.Bool
+	err     error
 }
 
-func (b *watchedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) && b.ctx.Err() == nil {
-		b.attempt.server.verifyIfDue()
+func (b *responseBody) Read(p []byte) (int, error) {
+	if b.err != nil {
+		return 0, b.err
 	}
-	return n, err
+	n, err := b.ReadCloser.Read(p)
+	a := b.attempt
+	if err == nil || errors.Is(err, io.EOF) || a.isProbe() || b.closed.Load() {
+		return n, err
+	}
+	a.watchdog.stop()
+	err = a.rootCause(err)
+	b.err = a.server.pool.classify(a.Context(), a.server.diagnose(a.Context(), a.period, err), true)
+	return n, b.err
 }
 
-func (b *watchedBody) Close() error {
+func (b *responseBody) Close() error {
+	b.closed.Store(true)
 	defer b.attempt.finish()
 	return b.ReadCloser.Close()
 }

@@ -7,45 +7,47 @@ import (
 	"time"
 )
 
-// moment is a reading of the monotonic clock that fits in an atomic. Zero is never.
-type moment time.Duration
+// monotime is a reading of the monotonic clock that fits in an atomic. Zero means never.
+type monotime time.Duration
 
-var origin = time.Now().Add(-time.Hour)
+// epoch lies in the past, so that zero is long ago even just after the start.
+var epoch = time.Now().Add(-time.Hour)
 
-func now() moment { return moment(time.Since(origin)) }
+func now() monotime { return monotime(time.Since(epoch)) }
 
-func (m moment) ago() time.Duration { return time.Duration(now() - m) }
+func (m monotime) ago() time.Duration { return time.Duration(now() - m) }
 
-type atomicMoment struct{ value atomic.Int64 }
+type atomicMonotime struct{ value atomic.Int64 }
 
-func (a *atomicMoment) load() moment   { return moment(a.value.Load()) }
-func (a *atomicMoment) store(m moment) { a.value.Store(int64(m)) }
+func (a *atomicMonotime) load() monotime   { return monotime(a.value.Load()) }
+func (a *atomicMonotime) store(m monotime) { a.value.Store(int64(m)) }
 
-// serverClock follows upstream's Date header, since this node's clock may read anything.
+// serverClock follows upstream's Date header, since this node's clock may be wrong.
 type serverClock struct {
-	mu   sync.Mutex
-	text string
-	date time.Time
-	read moment
+	mu       sync.Mutex
+	header   string
+	date     time.Time
+	observed monotime
 }
 
 func (c *serverClock) observe(header http.Header) {
 	text := header.Get("Date")
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if text == c.text {
+	if text == c.header {
 		return
 	}
 	if date, err := http.ParseTime(text); err == nil {
-		c.text, c.date, c.read = text, date, now()
+		c.header, c.date, c.observed = text, date, now()
 	}
 }
 
-func (c *serverClock) at(m moment) time.Time {
+// at returns what upstream's clock read at m, or zero if it has never been seen.
+func (c *serverClock) at(m monotime) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.date.IsZero() {
 		return c.date
 	}
-	return c.date.Add(time.Duration(max(0, m-c.read)))
+	return c.date.Add(time.Duration(max(0, m-c.observed)))
 }

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
@@ -16,17 +17,19 @@ const (
 	// idlePingAfter finds a dead link under connections that only carry watches.
 	idlePingAfter   = 45 * time.Second
 	idlePingTimeout = 10 * time.Second
+	// idleTimeout closes a connection that carries no request, such as one whose certificate has been rotated out.
+	idleTimeout = 5 * time.Minute
 	// streamWindow is the most that is buffered for a client that stops reading.
 	streamWindow = 1 << 20
 )
 
-// conn is one connection to a server. The pool is Holdfast's own because
-// net/http can neither ping on demand nor say which connection has gone quiet.
+// conn is one connection to a server. Holdfast pools them itself, because net/http can neither ping on demand nor say
+// which connection has gone quiet.
 type conn struct {
 	net.Conn
 	server      *server
 	certificate *tls.Certificate
-	heard       atomicMoment
+	heard       atomicMonotime
 	pinging     atomic.Bool
 	// exclusive marks a connection that was dialled for one upgrade.
 	exclusive bool
@@ -39,7 +42,9 @@ type conn struct {
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 {
-		c.noteLife()
+		at := now()
+		c.heard.store(at)
+		c.server.heard.store(at)
 		c.server.pool.received.Add(int64(n))
 	}
 	return n, err
@@ -51,13 +56,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *conn) noteLife() {
-	at := now()
-	c.heard.store(at)
-	c.server.heard.store(at)
-}
-
-// Close is called by whichever layer gives up on the connection.
+// Close takes the connection out of the pool. TLS and HTTP call it too, when they give up on the connection.
 func (c *conn) Close() error {
 	s := c.server
 	s.mu.Lock()
@@ -71,24 +70,23 @@ func (c *conn) close() { _ = c.Close() }
 func (c *conn) canPing() bool { return c.h2 != nil }
 
 // lastHeard falls back on the server as a whole for HTTP/1.1, which has no ping.
-func (c *conn) lastHeard() moment {
+func (c *conn) lastHeard() monotime {
 	if c.canPing() {
 		return c.heard.load()
 	}
 	return c.server.heard.load()
 }
 
-func (c *conn) ping(mayProbe bool) {
+// ping asks for a sign of life. It does not wait for one.
+func (c *conn) ping() {
 	if !c.canPing() {
-		if mayProbe {
-			c.server.verify()
-		}
+		c.server.verify(0)
 		return
 	}
 	if c.pinging.CompareAndSwap(false, true) {
 		go func() {
 			defer c.pinging.Store(false)
-			ctx, cancel := context.WithTimeout(c.server.pool.ctx, probePatience)
+			ctx, cancel := context.WithTimeout(c.server.pool.ctx, recoveryTimeout)
 			defer cancel()
 			_ = c.h2.Ping(ctx) // The watchdog looks at the bytes received, not at this.
 		}()
@@ -102,17 +100,40 @@ func (c *conn) reserve() bool {
 	return c.h1.Reserve() == nil
 }
 
-// start puts the negotiated protocol on top of the handshake.
+// isUsable reports whether the connection could carry another request.
+func (c *conn) isUsable() bool {
+	if c.h2 != nil {
+		return c.h2.CanTakeNewRequest() && !c.h2.State().Closed
+	}
+	return c.h1.Err() == nil
+}
+
+// failure wraps an error that net/http gave for this connection.
+func (c *conn) failure(err error) error {
+	// HTTP/2 closes a connection whose idle ping is lost, with an error that has no type.
+	if c.canPing() && c.server.heard.load().ago() >= idlePingAfter+idlePingTimeout {
+		return errSilent
+	}
+	return fmt.Errorf("%w: %w", errBroken, err)
+}
+
+// start runs the protocol that the TLS handshake has negotiated.
 func (c *conn) start(ctx context.Context, secured *tls.Conn) error {
 	transport := &http.Transport{
 		DisableCompression: true,
 		DialTLSContext:     func(context.Context, string, string) (net.Conn, error) { return secured, nil },
-		HTTP2:              &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, SendPingTimeout: idlePingAfter, PingTimeout: idlePingTimeout},
+		HTTP2: &http.HTTP2Config{
+			MaxReceiveBufferPerStream: streamWindow, SendPingTimeout: idlePingAfter, PingTimeout: idlePingTimeout,
+		},
+		IdleConnTimeout: idleTimeout,
 	}
 	if secured.ConnectionState().NegotiatedProtocol != "h2" {
 		var err error
 		c.h1, err = transport.NewClientConn(ctx, "https", c.server.hostPort())
 		c.session = c.h1
+		if err == nil && !c.exclusive {
+			c.closeWhenIdle()
+		}
 		return err
 	}
 	h2, err := http2.ConfigureTransports(transport) //nolint:staticcheck // See conn.h2.
@@ -123,12 +144,25 @@ func (c *conn) start(ctx context.Context, secured *tls.Conn) error {
 	return err
 }
 
+// closeWhenIdle does for an http.ClientConn what IdleConnTimeout does for HTTP/2.
+func (c *conn) closeWhenIdle() {
+	timer := time.AfterFunc(idleTimeout, func() {
+		if c.h1.InFlight() == 0 {
+			c.close()
+		}
+	})
+	c.h1.SetStateHook(func(*http.ClientConn) { timer.Reset(idleTimeout) })
+}
+
+func (s *server) connections() []*conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.conns)
+}
+
 // closeConnections closes those that have been quiet for at least that long.
 func (s *server) closeConnections(quietFor time.Duration) {
-	s.mu.Lock()
-	conns := slices.Clone(s.conns)
-	s.mu.Unlock()
-	for _, c := range conns {
+	for _, c := range s.connections() {
 		if c.heard.load().ago() >= quietFor {
 			c.close()
 		}
@@ -137,11 +171,7 @@ func (s *server) closeConnections(quietFor time.Duration) {
 
 // reserve returns a connection that has room for one more request, or nil.
 func (s *server) reserve(certificate *tls.Certificate) *conn {
-	s.mu.Lock()
-	var room [8]*conn
-	conns := append(room[:0], s.conns...)
-	s.mu.Unlock()
-	for _, c := range conns {
+	for _, c := range s.connections() {
 		if c.certificate == certificate && !c.exclusive && c.reserve() {
 			return c
 		}

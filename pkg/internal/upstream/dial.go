@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -12,40 +11,46 @@ import (
 	"time"
 )
 
-// dialLimit is generous, because a dial goes on after its request has been answered from the cache.
-const dialLimit = 30 * time.Second
+// dialTimeout is generous, because a dial goes on after its request has been answered from the cache.
+const dialTimeout = 30 * time.Second
 
-// dial is a connection in the making.
+// dial is a connection that is being made.
 type dial struct {
 	conn *conn
-	// progress is the last step forward: the start, or the name being resolved.
-	progress atomicMoment
+	// progress is when the dial began, or when the server's name was resolved.
+	progress atomicMonotime
 	done     chan struct{}
 	err      error
 }
 
 func (d *dial) silentFor() time.Duration { return max(d.progress.load(), d.conn.heard.load()).ago() }
 
+// discard closes the connection once it is made.
+func (d *dial) discard() {
+	<-d.done
+	if d.err == nil {
+		d.conn.close()
+	}
+}
+
 func (s *server) hostPort() string {
 	return net.JoinHostPort(s.url.Hostname(), cmp.Or(s.url.Port(), "443"))
 }
 
 // connect returns a connection with room reserved for one request.
-func (s *server) connect(ctx context.Context, certificate *tls.Certificate, exclusive bool, patience time.Duration) (*conn, error) {
-	for started := now(); started.ago() < dialLimit; {
+func (s *server) connect(
+	ctx context.Context, certificate *tls.Certificate, exclusive bool, timeout time.Duration,
+) (*conn, error) {
+	for started := now(); started.ago() < dialTimeout; {
 		if !exclusive {
 			if c := s.reserve(certificate); c != nil {
 				return c, nil
 			}
 		}
 		d := s.dialFor(certificate, exclusive)
-		if err := s.await(ctx, d, patience); err != nil {
+		if err := s.awaitDial(ctx, d, timeout); err != nil {
 			if exclusive {
-				go func() {
-					if <-d.done; d.err == nil {
-						d.conn.close()
-					}
-				}()
+				go d.discard()
 			}
 			return nil, err
 		}
@@ -59,11 +64,11 @@ func (s *server) connect(ctx context.Context, certificate *tls.Certificate, excl
 	return nil, fmt.Errorf("%w: none had room for the request", errBroken)
 }
 
-// dialFor joins a dial that is getting somewhere, or starts one.
+// dialFor joins a dial that is making progress, or starts one.
 func (s *server) dialFor(certificate *tls.Certificate, exclusive bool) *dial {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if d := s.dials[certificate]; d != nil && !exclusive && d.silentFor() < silenceLimit-pingAfter {
+	if d := s.dials[certificate]; d != nil && !exclusive && d.silentFor() < silenceTimeout-pingAfter {
 		return d
 	}
 	d := &dial{conn: &conn{server: s, certificate: certificate, exclusive: exclusive}, done: make(chan struct{})}
@@ -80,7 +85,7 @@ func (s *server) dialFor(certificate *tls.Certificate, exclusive bool) *dial {
 			delete(s.dials, certificate)
 		}
 		if d.err == nil {
-			if len(s.conns) == 0 && s.spell.available {
+			if len(s.conns) == 0 && s.period.available {
 				s.pool.onReconnect()
 			}
 			s.conns = append(s.conns, d.conn)
@@ -89,8 +94,9 @@ func (s *server) dialFor(certificate *tls.Certificate, exclusive bool) *dial {
 	return d
 }
 
-func (s *server) await(ctx context.Context, d *dial, patience time.Duration) error {
-	ticker := time.NewTicker(100 * time.Millisecond)
+// awaitDial is the watchdog of a request that has no connection yet.
+func (s *server) awaitDial(ctx context.Context, d *dial, timeout time.Duration) error {
+	ticker := time.NewTicker(checkEvery)
 	defer ticker.Stop()
 	for {
 		select {
@@ -101,18 +107,24 @@ func (s *server) await(ctx context.Context, d *dial, patience time.Duration) err
 		case <-ticker.C:
 		}
 		switch silent := d.silentFor(); {
-		case silent >= patience && s.heard.load().ago() < patience:
+		case silent >= timeout && s.heard.load().ago() < timeout:
 			return fmt.Errorf("%w: a new one is silent while others are not", errBroken)
-		case silent >= patience:
+		case silent >= timeout:
 			return errSilent
 		case silent >= pingAfter:
 			s.pool.probeOthers(s)
+			if s.heard.load().ago() >= pingAfter {
+				// A reply on an open connection shows that it is only this dial that is stuck.
+				for _, c := range s.connections() {
+					c.ping()
+				}
+			}
 		}
 	}
 }
 
 func (s *server) establish(d *dial) error {
-	ctx, cancel := context.WithTimeout(s.pool.ctx, dialLimit)
+	ctx, cancel := context.WithTimeout(s.pool.ctx, dialTimeout)
 	defer cancel()
 	c := d.conn
 	var resolved sync.Once
@@ -135,10 +147,13 @@ func (s *server) establish(d *dial) error {
 		config.NextProtos = config.NextProtos[1:]
 	}
 	if c.certificate != nil {
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.certificate, nil }
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return c.certificate, nil
+		}
 	}
 	secured := tls.Client(tunnel, config)
-	if err = secured.HandshakeContext(ctx); err == nil {
+	err = secured.HandshakeContext(ctx)
+	if err == nil {
 		err = c.start(s.pool.ctx, secured)
 	}
 	if err == nil {
@@ -146,7 +161,7 @@ func (s *server) establish(d *dial) error {
 	}
 	c.close()
 	// An alert may concern this one client certificate, and not the server.
-	if remote := (*net.OpError)(nil); errors.As(err, &remote) && remote.Op == "remote error" {
+	if tlsAlert(err) != "" {
 		return fmt.Errorf("%w: %w: %w", errBroken, errTLS, err)
 	}
 	return fmt.Errorf("%w: %w", errTLS, err)

@@ -88,7 +88,7 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 		return err
 	}
 	defer resp.Body.Close()
-	body, err := Decompressed(resp.Header, linkReader{resp.Body})
+	body, err := Decompressed(resp.Header, resp.Body)
 	if err != nil {
 		return err
 	}
@@ -101,17 +101,6 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 	failure := &StatusError{Code: resp.StatusCode}
 	failure.Body, _ = readObject(resp.Header, body)
 	return failure
-}
-
-// linkReader tells a link that fails within a body from a body that is malformed.
-type linkReader struct{ io.Reader }
-
-func (r linkReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = &upstream.OfflineError{Reason: err.Error(), Sent: true}
-	}
-	return n, err
 }
 
 // Decompressed undoes a response's Content-Encoding.

@@ -16,7 +16,7 @@ import (
 
 var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
 
-// dialThroughProxy gives c its socket, and returns a byte stream to the server.
+// dialThroughProxy gives c its socket, and returns a byte stream to the server, through the proxy if there is one.
 func (s *server) dialThroughProxy(ctx context.Context, dialer *net.Dialer, c *conn) (net.Conn, error) {
 	via, err := s.pool.options.Proxy(s.url)
 	if err != nil {
@@ -26,10 +26,11 @@ func (s *server) dialThroughProxy(ctx context.Context, dialer *net.Dialer, c *co
 	if via != nil {
 		firstHop = net.JoinHostPort(via.Hostname(), cmp.Or(via.Port(), proxyPorts[via.Scheme]))
 	}
-	if c.Conn, err = dialer.DialContext(ctx, "tcp", firstHop); err != nil {
+	c.Conn, err = s.pool.dialTCP(dialer, ctx, "tcp", firstHop)
+	if err != nil {
 		return nil, err
 	}
-	// Only this connection's progress: a proxy or a balancer answers for a dead server too.
+	// This is no sign of life from the server, since a proxy or a balancer accepts connections for a dead one too.
 	c.heard.store(now())
 	if via == nil {
 		return c, nil
@@ -63,7 +64,8 @@ func openTunnel(hop net.Conn, via *url.URL, target string) (net.Conn, error) {
 	connect := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
 	if via.User != nil {
 		password, _ := via.User.Password()
-		connect.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
+		login := base64.StdEncoding.EncodeToString([]byte(via.User.Username() + ":" + password))
+		connect.Header.Set("Proxy-Authorization", "Basic "+login)
 	}
 	if err := connect.Write(hop); err != nil {
 		return nil, err

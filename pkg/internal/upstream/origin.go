@@ -1,0 +1,32 @@
+package upstream
+
+import (
+	"net/http"
+	"strings"
+)
+
+// IsFromAPIServer tells the API server's responses from those of whatever stands in front of it.
+func IsFromAPIServer(resp *http.Response) bool { return resp.Header.Get("Audit-Id") != "" }
+
+// IsForeign404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
+func IsForeign404(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusNotFound && !IsFromAPIServer(resp)
+}
+
+// checkOrigin recognizes a balancer with no backend, and a captive portal.
+func checkOrigin(resp *http.Response) error {
+	if IsFromAPIServer(resp) {
+		return nil
+	}
+	switch resp.StatusCode {
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return errBalancer
+	case http.StatusNetworkAuthenticationRequired, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect:
+		return errPortal
+	case http.StatusOK:
+		if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") {
+			return errPortal
+		}
+	}
+	return nil
+}
