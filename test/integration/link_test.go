@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"io"
 	"net"
 	"net/http"
 	"strconv"
@@ -80,20 +81,28 @@ func TestGuaranteeSlowIsNotDead(t *testing.T) {
 
 func TestWhatMeansOffline(t *testing.T) {
 	t.Parallel()
-	answer := func(code int) http.HandlerFunc {
-		return func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "<html>Not the API server</html>", code) }
+	page := func(code int) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/html")
+			w.WriteHeader(code)
+			_, _ = io.WriteString(w, "<html>Not the API server</html>")
+		}
 	}
-	balancer := func(code int) func(*fixture) string {
-		return func(f *fixture) string { return f.serveTLS(f.cluster.CA, answer(code)) }
+	// With the cluster's own CA, TLS succeeds and it is the response that must be recognized.
+	trusted := func(handler http.Handler) func(*fixture) string {
+		return func(f *fixture) string { return f.serveTLS(f.cluster.CA, handler) }
 	}
 	inParallel(t, map[string]func(*fixture) string{
-		"balancer 502": balancer(http.StatusBadGateway),
-		"balancer 503": balancer(http.StatusServiceUnavailable),
-		"balancer 504": balancer(http.StatusGatewayTimeout),
-		"captive portal": func(f *fixture) string {
+		"balancer 502":      trusted(page(http.StatusBadGateway)),
+		"balancer 503":      trusted(page(http.StatusServiceUnavailable)),
+		"balancer 504":      trusted(page(http.StatusGatewayTimeout)),
+		"portal's page":     trusted(page(http.StatusOK)),
+		"portal's redirect": trusted(http.RedirectHandler("/login", http.StatusFound)),
+		"portal's 511":      trusted(page(http.StatusNetworkAuthenticationRequired)),
+		"portal's certificate": func(f *fixture) string {
 			stranger, err := env.NewCA()
 			check(f.t, err)
-			return f.serveTLS(stranger, answer(http.StatusOK))
+			return f.serveTLS(stranger, page(http.StatusOK))
 		},
 		"TLS stall": func(f *fixture) string {
 			// The kernel completes connections that are never accepted.
@@ -108,10 +117,13 @@ func TestWhatMeansOffline(t *testing.T) {
 			f.t.Cleanup(port.Release)
 			return port.Addr()
 		},
-	}, func(t *testing.T, impostor func(*fixture) string) {
+	}, func(t *testing.T, replacement func(*fixture) string) {
 		f := startWarm(t)
-		f.link.Redirect(impostor(f))
+		f.link.Redirect(replacement(f))
 		f.wantOffline()
+		if strings.Contains(t.Name(), "portal") && !strings.Contains(t.Name(), "certificate") {
+			wantWords(t, f.status().Reason, "a portal answered")
+		}
 		f.link.Redirect(f.cluster.Addr)
 		f.awaitOnline()
 		f.operator.warm(f.configMaps())
