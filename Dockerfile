@@ -8,9 +8,8 @@ ARG VERSION
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
-    CGO_ENABLED=0 GOARCH="$TARGETARCH" GOARM=7 go build -trimpath \
-    -ldflags "-s -w -X github.com/holdfast-edge/holdfast/pkg/internal/app/version.release=$VERSION" \
-    -o /holdfast ./cmd/holdfast
+    ldflags=$(sh pkg/internal/app/version/ldflags.sh "$VERSION") && \
+    CGO_ENABLED=0 GOARCH="$TARGETARCH" GOARM=7 go build -trimpath -ldflags "$ldflags" -o /holdfast ./cmd/holdfast
 
 FROM scratch
 COPY --from=build /holdfast /holdfast

@@ -4,7 +4,8 @@ OLD_KUBERNETES ?= 1.30.3
 TESTFLAGS ?=
 # The latest tag; without one, a version that sorts before any release.
 VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo v0.0.0-g$$(git rev-parse --short HEAD 2>/dev/null || echo 0))
-BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X github.com/holdfast-edge/holdfast/pkg/internal/app/version.release=$(VERSION)'
+LDFLAGS_RELEASE = $(or $(shell sh pkg/internal/app/version/ldflags.sh '$(VERSION)'),$(error cannot get the linker flags))
+BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS_RELEASE)'
 
 .PHONY: build test test-old test-new test-node lint demo
 
