@@ -1,4 +1,5 @@
-// Package addon recognizes, by their specs, the pods that a node's other pods depend on.
+// Package addon recognizes, by their specs, the pods that a node's other pods depend on, and restarts their
+// containers. It never reads the cache or calls the API server.
 package addon
 
 import (
@@ -24,12 +25,16 @@ const (
 // IsCritical reports whether other pods fail without one that has this role.
 func (r Role) IsCritical() bool { return r != "" && r != Other }
 
+// IsStatic reports whether the pod is the mirror of a static pod, which kubelet runs from a file on the node.
+func IsStatic(pod *corev1.Pod) bool {
+	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+}
+
 // RoleOf gives no role to kube-proxy, which has a kubeconfig of its own, nor to a static pod, which has no token.
 func RoleOf(pod *corev1.Pod) Role {
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOf(pod)
 	switch {
-	case static, pod.Labels["k8s-app"] == "kube-proxy", pod.Spec.RestartPolicy != corev1.RestartPolicyAlways:
+	case IsStatic(pod), pod.Labels["k8s-app"] == "kube-proxy", pod.Spec.RestartPolicy != corev1.RestartPolicyAlways:
 		return ""
 	case mounts(pod, "plugins_registry"):
 		return StorageDriver
@@ -43,13 +48,16 @@ func RoleOf(pod *corev1.Pod) Role {
 	return ""
 }
 
-// NeedsAPI reports whether the add-on cannot work without the API. Many others never call it, as most CSI node plugins.
+// NeedsAPI reports whether the add-on cannot work without the API. Many others, such as most CSI node plugins,
+// never call it.
 func NeedsAPI(pod *corev1.Pod) bool { return installsNetwork(pod) && HasToken(pod) || isDNS(pod) }
 
-// HasToken reports whether the pod has what in-cluster settings need.
+// HasToken reports whether the pod mounts a service account token, which in-cluster settings need.
 func HasToken(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
+		return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s corev1.VolumeProjection) bool {
+			return s.ServiceAccountToken != nil
+		})
 	})
 }
 
@@ -57,19 +65,21 @@ func installsNetwork(pod *corev1.Pod) bool { return mounts(pod, "cni", "net.d", 
 
 func managesNetwork(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		return c.SecurityContext != nil && c.SecurityContext.Capabilities != nil && slices.Contains(c.SecurityContext.Capabilities.Add, "NET_ADMIN")
+		return c.SecurityContext != nil && c.SecurityContext.Capabilities != nil &&
+			slices.Contains(c.SecurityContext.Capabilities.Add, "NET_ADMIN")
 	})
 }
 
 func isDNS(pod *corev1.Pod) bool {
-	return pod.Labels["k8s-app"] == "kube-dns" || HasToken(pod) && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		return strings.Contains(c.Image, "coredns")
-	})
+	isCoreDNS := func(c corev1.Container) bool { return strings.Contains(c.Image, "coredns") }
+	return pod.Labels["k8s-app"] == "kube-dns" || HasToken(pod) && slices.ContainsFunc(pod.Spec.Containers, isCoreDNS)
 }
 
 // mounts reports whether the pod mounts a path of the host that has one of the folders in it.
 func mounts(pod *corev1.Pod, folders ...string) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.HostPath != nil && slices.ContainsFunc(strings.Split(v.HostPath.Path, "/"), func(part string) bool { return slices.Contains(folders, part) })
+		return v.HostPath != nil && slices.ContainsFunc(strings.Split(v.HostPath.Path, "/"), func(part string) bool {
+			return slices.Contains(folders, part)
+		})
 	})
 }

@@ -14,7 +14,9 @@ import (
 // Restart restarts the containers of one add-on among the node's pods. It leaves the pod itself alone: a replacement
 // might be scheduled on another node, or never made. An empty endpoint means the runtime's usual one.
 func Restart(ctx context.Context, endpoint string, pods []*corev1.Pod, namespace, name string) error {
-	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace && pod.Name == name && RoleOf(pod) != "" })
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool {
+		return pod.Namespace == namespace && pod.Name == name && RoleOf(pod) != ""
+	})
 	if i < 0 {
 		return errors.New("it is no add-on of this node")
 	}

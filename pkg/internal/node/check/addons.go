@@ -21,12 +21,12 @@ type Addon struct {
 	Role      addon.Role `json:"role"`
 	// Direct is set if it goes straight to the API server, now or at its next start.
 	Direct bool `json:"direct"`
-	// Led is set if its running containers have the address of pod access, and a token to use there.
+	// Led is set if its running containers were given Holdfast's address, and it has a token to use there.
 	Led bool `json:"led"`
-	// NeedsRestart is set if a new start would mend something.
+	// NeedsRestart is set if a new start would fix a problem.
 	NeedsRestart bool `json:"needsRestart"`
 	Ready        bool `json:"ready"`
-	// Starting is set until it has asked nothing new for a while.
+	// Starting is set until it has made no new request for a while.
 	Starting  bool      `json:"starting"`
 	LastStart time.Time `json:"lastStart"`
 }
@@ -38,31 +38,33 @@ func (c Checker) Addons(ctx context.Context) []Addon {
 	var agents, others []Addon
 	r.withRuntime(ctx, node, func(ctx context.Context) {
 		for _, pod := range node.Pods {
-			p := podCheck{run: r, node: node, pod: pod}
+			p := r.newPodCheck(ctx, node, pod)
 			if role := addon.RoleOf(pod); role == addon.NetworkAgent {
-				agents = append(agents, p.describe(ctx, role))
+				agents = append(agents, p.addonStatus(role))
 			} else if role != "" {
-				others = append(others, p.describe(ctx, role))
+				others = append(others, p.addonStatus(role))
 			}
 		}
 	})
 	return append(agents, others...)
 }
 
-func (p podCheck) describe(ctx context.Context, role addon.Role) Addon {
-	record, way := p.starts.Pods[p.pod.UID], p.detour(ctx)
-	if ignores(p.pod, AddonDirect) {
-		way = detour{}
+func (p podCheck) addonStatus(role addon.Role) Addon {
+	record := p.starts.Pods[p.pod.UID]
+	var found bypass
+	if !ignores(p.pod, AddonDirect) {
+		found = p.findBypass()
 	}
-	led := addon.HasToken(p.pod) && p.runsWithPodAddress(ctx)
-	// Pod access was turned off under it, so it looks for the API server where nothing listens.
-	stranded := led && p.Scope == podaccess.None
-	// A write that only a first start makes is not made at the second.
+	usesPodAccess := addon.HasToken(p.pod) && p.runsWithPodAddress()
+	// Pod access was turned off after the add-on started, so it looks for the API server where nothing listens.
+	addressGone := usesPodAccess && p.Scope == podaccess.None
+	// Many add-ons write only at their first start, so a second one may show that the write is not needed.
 	wrote := role.IsCritical() && !ignores(p.pod, StartWrite) &&
 		slices.ContainsFunc(record.Current(p.pod), func(q startup.Request) bool { return q.Effect == startup.Change })
 	return Addon{
-		Namespace: p.pod.Namespace, Name: p.pod.Name, UID: p.pod.UID, Role: role, Direct: way.direct, Led: led,
-		NeedsRestart: p.pod.Status.Phase == corev1.PodRunning && (way.cure == restartAddons || stranded || wrote),
+		Namespace: p.pod.Namespace, Name: p.pod.Name, UID: p.pod.UID, Role: role,
+		Direct: found.direct, Led: usesPodAccess,
+		NeedsRestart: p.pod.Status.Phase == corev1.PodRunning && (found.needsRestart || addressGone || wrote),
 		Ready: slices.ContainsFunc(p.pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		}),

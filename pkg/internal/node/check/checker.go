@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,25 +31,34 @@ type Rehearser interface {
 	Rehearse(ctx context.Context, who identity.Identity, pod types.UID, saved request.Saved) request.Rehearsal
 }
 
+// Identities is the part of identity.Registry that a check reads.
+type Identities interface {
+	Node() (identity.Identity, bool)
+	Name(id string) string
+	Counts(tokenHash string) bool
+}
+
 // Checker asks what the node's programs would ask after a reboot.
 type Checker struct {
-	Cache      *cache.Cache
-	Tokens     replay.Tokens
-	Identities identity.Registry
-	Starts     *startup.Recorder
+	Cache  *cache.Cache
+	Tokens interface {
+		Of(id string) []replay.TokenInfo
+	}
+	Identities Identities
+	Starts     interface{ Starts() startup.Starts }
 	Rehearser  Rehearser
 	NodeName   func() string
-	// Scope is the pods that are led to Holdfast, at PodAddress.
+	// Scope says which pods are pointed at PodAddress in place of the API server.
 	Scope      podaccess.Scope
 	PodAddress netip.AddrPort
-	// Kubeconfig is the node's own.
+	// Kubeconfig is the path of the node's own kubeconfig.
 	Kubeconfig string
-	// RuntimeEndpoint is empty for the usual one.
+	// RuntimeEndpoint is empty for the runtime's usual socket.
 	RuntimeEndpoint, KubeletRootDir string
 	Ignore                          []Code
 }
 
-// run is one check.
+// run is the state of one check.
 type run struct {
 	Checker
 	Report
@@ -58,35 +68,42 @@ type run struct {
 	runtime *cri.Client
 	// images holds the ID of each image that has been looked for.
 	images map[string]string
+	// kubeletVerifiesImages reads kubelet's configuration when it is first called.
+	kubeletVerifiesImages func() bool
 }
 
 func (c Checker) newRun(entries []cache.Entry) *run {
 	return &run{
 		Checker: c, Report: Report{Node: c.NodeName(), Problems: []Problem{}},
 		entries: entries, starts: c.Starts.Starts(), images: map[string]string{},
+		kubeletVerifiesImages: sync.OnceValue(func() bool { return verifiesImages(c.KubeletRootDir) }),
 	}
 }
 
-// Run takes the present status and entries, and needs no network.
+// Run checks the node, given Holdfast's present status and the cache's entries. It needs no network.
 func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry) Report {
 	r := c.newRun(entries)
 	if !s.Online {
 		r.Outage = &Outage{Cause: s.Cause, Reason: s.Reason}
 	}
 	if s.Cache.Problem != "" {
-		r.add(Error, CacheUnusable, "cache", s.Cache.Problem, "mend the disk, the key or the kubeconfig; Holdfast recovers by itself")
+		r.add(Error, CacheUnusable, "cache", s.Cache.Problem,
+			"repair the disk, the key or the kubeconfig; Holdfast recovers by itself")
 	}
 	node, stored := r.checkKubelet()
 	if stored {
 		r.checkPods(ctx, node)
 	}
-	if kubeProxy := r.checkKubeProxy(); stored {
+	kubeProxy := r.checkKubeProxy()
+	if stored {
 		r.checkServices(node, kubeProxy)
 	}
 	r.checkHostPrograms(ctx)
 	for _, conflict := range s.Conflicts {
 		if conflict.Active {
-			r.add(Warning, ListConflict, "client "+conflict.Client, "a list of "+conflict.Resource+" conflicts with its claim and is not stored", conflictCure)
+			r.add(Warning, ListConflict, "client "+conflict.Client,
+				"a list of "+conflict.Resource+" conflicts with its claim and is not stored",
+				"set listConflict: keep-both for this client")
 		}
 	}
 	for _, certificate := range s.Certificates {
@@ -96,43 +113,50 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 	return r.Report
 }
 
-// node returns kubelet's list of pods. If there is none, the result holds only the node's identity.
+// node returns the pods in kubelet's list that would start after a reboot. If that list is not stored, the result holds
+// only the node's identity.
 func (r *run) node() (workload.Node, bool) {
-	nodes := slices.DeleteFunc(workload.Nodes(r.Cache), func(n workload.Node) bool { return n.Name != r.Node || n.Unreadable || n.View.Denied })
+	nodes := slices.DeleteFunc(workload.Nodes(r.Cache), func(n workload.Node) bool {
+		return n.Name != r.Node || n.Unreadable || n.View.Denied
+	})
 	if len(nodes) == 0 {
 		who, _ := r.Identities.Node()
 		return workload.Node{View: cache.Entry{Client: cache.Client{Identity: who.ID}.InBackground()}}, false
 	}
-	node := nodes[max(0, slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.UserAgent == "kubelet" }))]
+	kubelets := slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.UserAgent == "kubelet" })
+	node := nodes[max(0, kubelets)]
 	node.Pods = slices.DeleteFunc(node.Pods, func(pod *corev1.Pod) bool {
-		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil
+		phase := pod.Status.Phase
+		return phase == corev1.PodSucceeded || phase == corev1.PodFailed || pod.DeletionTimestamp != nil
 	})
 	return node, true
 }
 
-// withRuntime has r.runtime set while use runs, if the node has one.
+// withRuntime connects r.runtime for as long as use runs, if the node has a container runtime.
 func (r *run) withRuntime(ctx context.Context, node workload.Node, use func(context.Context)) {
 	ctx, cancel := context.WithTimeout(ctx, runtimeWithin)
 	defer cancel()
-	if r.RuntimeEndpoint = cmp.Or(r.RuntimeEndpoint, cri.Endpoint(node.Pods)); r.RuntimeEndpoint != "" {
-		r.runtime = cri.New(r.RuntimeEndpoint)
+	if endpoint := cmp.Or(r.RuntimeEndpoint, cri.Endpoint(node.Pods)); endpoint != "" {
+		r.runtime = cri.New(endpoint)
 		defer r.runtime.Close()
 	}
 	use(ctx)
 }
 
-func (r *run) add(severity Severity, code Code, subject, message, cure string) {
-	if problem := (Problem{severity, code, subject, message, cure}); !slices.Contains(r.Ignore, code) && !slices.Contains(r.Problems, problem) {
+func (r *run) add(severity Severity, code Code, subject, message, remedy string) {
+	problem := Problem{severity, code, subject, message, remedy}
+	if !slices.Contains(r.Ignore, code) && !slices.Contains(r.Problems, problem) {
 		r.Problems = append(r.Problems, problem)
 	}
 }
 
-func (r *run) addForPod(severity Severity, code Code, pod *corev1.Pod, message, cure string) {
+func (r *run) addForPod(severity Severity, code Code, pod *corev1.Pod, message, remedy string) {
 	if !ignores(pod, code) {
-		r.add(severity, code, "pod "+pod.Namespace+"/"+pod.Name, message, cure)
+		r.add(severity, code, "pod "+pod.Namespace+"/"+pod.Name, message, remedy)
 	}
 }
 
 func ignores(pod *corev1.Pod, code Code) bool {
-	return slices.Contains(strings.Fields(strings.ReplaceAll(pod.Annotations[IgnoreAnnotation], ",", " ")), string(code))
+	codes := strings.Fields(strings.ReplaceAll(pod.Annotations[IgnoreAnnotation], ",", " "))
+	return slices.Contains(codes, string(code))
 }

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	policyCure = "set it to IfNotPresent; an image with no tag or :latest gets Always by default"
-	pullCure   = "pull or import it, and keep image garbage collection from removing it"
+	policyRemedy = "set it to IfNotPresent; an image with no tag or :latest gets Always by default"
+	pullRemedy   = "pull or import it, and keep image garbage collection from removing it"
 )
 
 // askRuntime reports whether the call worked. A runtime that fails is reported once, and not asked again.
@@ -39,10 +39,14 @@ func (r *run) askRuntime(call func() error) bool {
 
 // imageID returns "" for an image that the runtime is known to lack.
 func (r *run) imageID(ctx context.Context, image string) (id string, known bool) {
-	if id, known = r.images[image]; known {
+	if id, known := r.images[image]; known {
 		return id, true
 	}
-	if known = r.askRuntime(func() (err error) { id, err = r.runtime.ImageID(ctx, image); return err }); known {
+	known = r.askRuntime(func() (err error) {
+		id, err = r.runtime.ImageID(ctx, image)
+		return err
+	})
+	if known {
 		r.images[image] = id
 	}
 	return id, known
@@ -50,25 +54,32 @@ func (r *run) imageID(ctx context.Context, image string) (id string, known bool)
 
 func (r *run) checkSandboxImage(ctx context.Context) {
 	var image string
-	if !r.askRuntime(func() (err error) { image, err = r.runtime.SandboxImage(ctx); return err }) || image == "" {
+	answered := r.askRuntime(func() (err error) {
+		image, err = r.runtime.SandboxImage(ctx)
+		return err
+	})
+	if !answered || image == "" {
 		return
 	}
 	if id, known := r.imageID(ctx, image); known && id == "" {
-		r.add(Error, ImagePull, "every pod", "the runtime no longer has the sandbox image "+image+", and would pull it", pullCure)
+		r.add(Error, ImagePull, "every pod",
+			"the runtime no longer has the sandbox image "+image+", and would pull it", pullRemedy)
 	}
 }
 
 func (p podCheck) checkImages(ctx context.Context) {
 	for _, container := range workload.Containers(p.pod) {
 		if container.ImagePullPolicy == corev1.PullAlways {
-			p.fail(ImagePull, "container "+container.Name+" has imagePullPolicy: Always, so it cannot start without its registry", policyCure)
+			p.fail(ImagePull, "container "+container.Name+" has imagePullPolicy: Always, "+
+				"so it cannot start without its registry", policyRemedy)
 		} else {
 			p.checkImage(ctx, "container "+container.Name, container.Image)
 		}
 	}
 	for _, volume := range p.pod.Spec.Volumes {
 		if volume.Image != nil && volume.Image.PullPolicy == corev1.PullAlways {
-			p.fail(ImagePull, "volume "+volume.Name+" has pullPolicy: Always, so it cannot be mounted without its registry", policyCure)
+			p.fail(ImagePull, "volume "+volume.Name+" has pullPolicy: Always, "+
+				"so it cannot be mounted without its registry", policyRemedy)
 		} else if volume.Image != nil {
 			p.checkImage(ctx, "volume "+volume.Name, volume.Image.Reference)
 		}
@@ -80,11 +91,13 @@ func (p podCheck) checkImage(ctx context.Context, user, image string) {
 	switch {
 	case !known:
 	case id == "":
-		p.fail(ImagePull, fmt.Sprintf("the runtime does not have the image %s of %s, so it would be pulled", image, user), pullCure)
+		p.fail(ImagePull,
+			fmt.Sprintf("the runtime does not have the image %s of %s, so it would be pulled", image, user), pullRemedy)
 	case p.mustAuthorize(id, image):
 		p.fail(ImagePull, fmt.Sprintf("kubelet would ask the registry again whether the pod may use the image %s of %s, "+
 			"since none of the pod's stored pull Secrets is one that it was pulled with", image, user),
-			"restart the pod while online with a pull Secret that works, or set kubelet's imagePullCredentialsVerificationPolicy to NeverVerify")
+			"restart the pod while online with a pull Secret that works, "+
+				"or set kubelet's imagePullCredentialsVerificationPolicy to NeverVerify")
 	}
 }
 
@@ -99,10 +112,12 @@ type pullRecord struct {
 	} `json:"credentialMapping"`
 }
 
-// mustAuthorize does not count a pull with the pod's service account: kubelet would run its credential provider again.
+// mustAuthorize reports whether kubelet would ask the registry before it lets the pod use an image that is on the node.
+// An earlier pull with the pod's service account does not help, since kubelet would run its credential provider again.
 func (p podCheck) mustAuthorize(id, image string) bool {
-	text, err := os.ReadFile(filepath.Join(p.KubeletRootDir, "image_manager", "pulled", fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(id)))))
-	if err != nil || p.kubeletNeverVerifies() {
+	name := fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(id)))
+	text, err := os.ReadFile(filepath.Join(p.KubeletRootDir, "image_manager", "pulled", name))
+	if err != nil || !p.kubeletVerifiesImages() {
 		// An image that kubelet did not pull is not verified, by default.
 		return false
 	}
@@ -111,7 +126,8 @@ func (p podCheck) mustAuthorize(id, image string) bool {
 	allowed := record.CredentialMapping[repositoryOf(image)]
 	for _, used := range allowed.KubernetesSecrets {
 		if slices.ContainsFunc(p.pod.Spec.ImagePullSecrets, func(own corev1.LocalObjectReference) bool {
-			secret, stored := workload.Get[corev1.Secret](p.Cache, p.node, request.Query{Resource: workload.Secrets, Namespace: p.pod.Namespace, Name: own.Name})
+			query := request.Query{Resource: workload.Secrets, Namespace: p.pod.Namespace, Name: own.Name}
+			secret, stored := workload.Get[corev1.Secret](p.Cache, p.node, query)
 			return stored && secret.UID == used.UID
 		}) {
 			return false
@@ -120,16 +136,17 @@ func (p podCheck) mustAuthorize(id, image string) bool {
 	return !allowed.NodePodsAccessible
 }
 
-// kubeletNeverVerifies reads kubelet's configuration where kubeadm puts it. The records stay on disk under any policy.
-func (p podCheck) kubeletNeverVerifies() bool {
+// verifiesImages reads kubelet's configuration where kubeadm puts it. That there are pull records does not settle the
+// question, since they stay on disk under any policy.
+func verifiesImages(kubeletRootDir string) bool {
 	var config struct {
 		Policy string          `json:"imagePullCredentialsVerificationPolicy"`
 		Gates  map[string]bool `json:"featureGates"`
 	}
-	text, _ := os.ReadFile(filepath.Join(p.KubeletRootDir, "config.yaml"))
-	_ = yaml.Unmarshal(text, &config) // Without it, kubelet's defaults hold.
+	text, _ := os.ReadFile(filepath.Join(kubeletRootDir, "config.yaml"))
+	_ = yaml.Unmarshal(text, &config) // Without it, kubelet's defaults apply.
 	on, set := config.Gates["KubeletEnsureSecretPulledImages"]
-	return config.Policy == "NeverVerify" || set && !on
+	return config.Policy != "NeverVerify" && (on || !set)
 }
 
 // repositoryOf drops an image's digest and tag.

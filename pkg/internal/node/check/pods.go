@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/addon"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 )
 
@@ -24,14 +26,15 @@ func (r *run) checkPods(ctx context.Context, node workload.Node) {
 	r.withRuntime(ctx, node, func(ctx context.Context) {
 		r.checkSandboxImage(ctx)
 		for _, pod := range node.Pods {
-			p := podCheck{run: r, node: node, pod: pod, tokens: tokens}
+			p := r.newPodCheck(ctx, node, pod)
+			p.tokens = tokens
 			p.checkReferences()
 			p.checkVolumes(ctx)
 			p.checkImages(ctx)
 			p.checkRestartPolicy()
 			p.checkStart(ctx)
-			// A static pod runs on whatever becomes of its mirror.
-			if _, isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; !isMirror {
+			// A static pod keeps running even if its mirror pod is evicted.
+			if !addon.IsStatic(pod) {
 				p.checkTolerations()
 			}
 		}
@@ -43,12 +46,19 @@ type podCheck struct {
 	*run
 	node workload.Node
 	pod  *corev1.Pod
-	// tokens are all that are stored for kubelet.
+	// tokens describes the service account tokens that are stored for kubelet, for any pod.
 	tokens []replay.TokenInfo
+	// runningHosts asks the runtime, when it is first called, which API server each container was given.
+	runningHosts func() []string
 }
 
-func (p podCheck) fail(code Code, message, cure string) {
-	p.addForPod(Error, code, p.pod, message, cure)
+func (r *run) newPodCheck(ctx context.Context, node workload.Node, pod *corev1.Pod) podCheck {
+	hosts := sync.OnceValue(func() []string { return r.askHosts(ctx, pod.UID) })
+	return podCheck{run: r, node: node, pod: pod, runningHosts: hosts}
+}
+
+func (p podCheck) fail(code Code, message, remedy string) {
+	p.addForPod(Error, code, p.pod, message, remedy)
 }
 
 func (p podCheck) checkReferences() {
@@ -73,7 +83,8 @@ func get(query request.Query) string { return "GET " + query.Path() + "/" + quer
 func (p podCheck) checkKubeletsList(code Code, resource, neededFor string) bool {
 	stored := p.hasList(p.node.View.Client, resource)
 	if !stored {
-		p.fail(code, fmt.Sprintf("for %s kubelet waits for its list of %s, which is not stored", neededFor, resource), "restart kubelet while online")
+		p.fail(code, fmt.Sprintf("for %s kubelet waits for its list of %s, which is not stored", neededFor, resource),
+			"restart kubelet while online")
 	}
 	return stored
 }
@@ -82,7 +93,8 @@ func (p podCheck) checkKubeletsList(code Code, resource, neededFor string) bool 
 func (p podCheck) checkToken(volume, audience string, seconds *int64) {
 	stored := slices.ContainsFunc(p.tokens, func(t replay.TokenInfo) bool {
 		q := t.Key
-		return q.PodUID == string(p.pod.UID) && strings.Join(q.Audiences, ",") == audience && q.Seconds == ptr.Deref(seconds, 0)
+		return q.PodUID == string(p.pod.UID) && strings.Join(q.Audiences, ",") == audience &&
+			q.Seconds == ptr.Deref(seconds, 0)
 	})
 	if !stored {
 		path := "/api/v1/namespaces/" + p.pod.Namespace + "/serviceaccounts/" + p.pod.Spec.ServiceAccountName + "/token"
@@ -90,11 +102,12 @@ func (p podCheck) checkToken(volume, audience string, seconds *int64) {
 	}
 }
 
-// checkRestartPolicy passes over the pods of Jobs, which are meant to end.
+// checkRestartPolicy skips the pods of Jobs, which are meant to end.
 func (p podCheck) checkRestartPolicy() {
 	owner := metav1.GetControllerOf(p.pod)
 	if p.pod.Spec.RestartPolicy == corev1.RestartPolicyNever && (owner == nil || owner.Kind != "Job") {
-		p.fail(RestartPolicy, "it has restartPolicy: Never, so a reboot ends it for good", "recreate it with restartPolicy: Always, or delete it")
+		p.fail(RestartPolicy, "it has restartPolicy: Never, so a reboot ends it for good",
+			"recreate it with restartPolicy: Always, or delete it")
 	}
 }
 
@@ -103,8 +116,8 @@ func (p podCheck) checkTolerations() {
 	pod := p.pod
 	for _, taint := range []string{corev1.TaintNodeUnreachable, corev1.TaintNodeNotReady} {
 		i := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return cmp.Or(t.Effect, corev1.TaintEffectNoExecute) == corev1.TaintEffectNoExecute && cmp.Or(t.Key, taint) == taint &&
-				(t.Operator == corev1.TolerationOpExists || t.Value == "")
+			return cmp.Or(t.Effect, corev1.TaintEffectNoExecute) == corev1.TaintEffectNoExecute &&
+				cmp.Or(t.Key, taint) == taint && (t.Operator == corev1.TolerationOpExists || t.Value == "")
 		})
 		if i >= 0 && pod.Spec.Tolerations[i].TolerationSeconds == nil {
 			continue
@@ -113,7 +126,8 @@ func (p podCheck) checkTolerations() {
 		if i >= 0 {
 			seconds = *pod.Spec.Tolerations[i].TolerationSeconds
 		}
-		p.addForPod(Warning, Toleration, pod, fmt.Sprintf("it tolerates %s for %d s, so after a longer outage it is killed on reconnect", taint, seconds),
+		p.addForPod(Warning, Toleration, pod,
+			fmt.Sprintf("it tolerates %s for %d s, so after a longer outage it is killed on reconnect", taint, seconds),
 			"tolerate unreachable and not-ready with no tolerationSeconds, as deploy/tolerations does")
 		return
 	}

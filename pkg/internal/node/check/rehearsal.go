@@ -19,19 +19,17 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
-const (
-	conflictCure = "set listConflict: keep-both for this client"
-	// maxFailures bounds one client's lines of one code.
-	maxFailures = 3
-)
+// maxFailures bounds the problems that are reported for one client under one code.
+const maxFailures = 3
 
 // failure is a request of a start that would not get its answer offline.
 type failure struct {
-	code          Code
-	message, cure string
+	code            Code
+	message, remedy string
 }
 
-// checkStart finds errors for the pods that others depend on, and warnings for the rest.
+// checkStart makes the requests of the pod's last start again, as if offline. What fails is an error for a pod that
+// others depend on, and a warning for any other.
 func (p podCheck) checkStart(ctx context.Context) {
 	role, severity := addon.RoleOf(p.pod), Warning
 	subject := "it"
@@ -41,28 +39,30 @@ func (p podCheck) checkStart(ctx context.Context) {
 	if role.IsCritical() {
 		severity = Error
 	}
-	if way := p.detour(ctx); way.message != "" {
-		p.addForPod(severity, AddonDirect, p.pod, subject+" "+way.message, way.cure)
+	if found := p.findBypass(); found.message != "" {
+		p.addForPod(severity, AddonDirect, p.pod, subject+" "+found.message, found.remedy)
 	}
 	record := p.starts.Pods[p.pod.UID]
 	requests := record.Current(p.pod)
 	if len(requests) > 0 && p.hasOnlyRejectedTokens() {
-		p.addForPod(severity, PodToken, p.pod, "its stored token has expired or been rejected, so it would be refused offline", restartPod)
+		p.addForPod(severity, PodToken, p.pod,
+			"its stored token has expired or been rejected, so it would be refused offline", restartPod)
 	}
 	if role != addon.NetworkAgent && role != addon.StorageDriver {
-		// Any other client's writes to pods are its own business, and no part of their start.
+		// Only these two roles take part in starting other pods. No pod's start waits for another client's write to it.
 		requests = slices.DeleteFunc(requests, func(q startup.Request) bool { return q.Effect == startup.ChangeForPods })
 	}
 	for _, f := range p.rehearseAll(ctx, p.pod.UID, requests, record.Truncated) {
+		level := severity
+		// A pod that loses its Lease has still started.
 		if f.code == Lease {
-			p.addForPod(Warning, f.code, p.pod, subject+" "+f.message, f.cure)
-		} else {
-			p.addForPod(severity, f.code, p.pod, subject+" "+f.message, f.cure)
+			level = Warning
 		}
+		p.addForPod(level, f.code, p.pod, subject+" "+f.message, f.remedy)
 	}
 }
 
-// hasOnlyRejectedTokens leaves a token that is not stored at all to checkToken.
+// hasOnlyRejectedTokens is false if the pod has no stored token at all, which checkToken reports.
 func (p podCheck) hasOnlyRejectedTokens() bool {
 	own := slices.DeleteFunc(slices.Clone(p.tokens), func(t replay.TokenInfo) bool {
 		return t.Key.PodUID != string(p.pod.UID) || len(t.Key.Audiences) > 0
@@ -73,17 +73,19 @@ func (p podCheck) hasOnlyRejectedTokens() bool {
 func (r *run) checkHostPrograms(ctx context.Context) {
 	hosts := r.starts.Hosts
 	slices.SortFunc(hosts, func(a, b startup.Record) int {
-		return cmp.Or(cmp.Compare(a.Requests[0].UserAgent, b.Requests[0].UserAgent), cmp.Compare(a.Requests[0].User, b.Requests[0].User))
+		x, y := a.Requests[0], b.Requests[0]
+		return cmp.Or(cmp.Compare(x.UserAgent, y.UserAgent), cmp.Compare(x.User, y.User))
 	})
 	for _, record := range hosts {
 		first := record.Requests[0]
 		for _, f := range r.rehearseAll(ctx, "", record.Requests, record.Truncated) {
-			r.add(Warning, f.code, fmt.Sprintf("client %s (%s)", first.UserAgent, first.User), "it "+f.message, f.cure)
+			r.add(Warning, f.code, fmt.Sprintf("client %s (%s)", first.UserAgent, first.User), "it "+f.message, f.remedy)
 		}
 	}
 }
 
-func (r *run) rehearseAll(ctx context.Context, pod types.UID, requests []startup.Request, truncated bool) (failures []failure) {
+func (r *run) rehearseAll(ctx context.Context, pod types.UID, requests []startup.Request, truncated bool) []failure {
+	var failures []failure
 	counts := map[Code]int{}
 	// An informer's list and its watch fail together.
 	failed := map[request.Query]bool{}
@@ -91,20 +93,25 @@ func (r *run) rehearseAll(ctx context.Context, pod types.UID, requests []startup
 		if hasOwnCheck(q) || q.Verb.IsRead() && failed[q.Query] {
 			continue
 		}
-		if f := r.rehearse(ctx, pod, q); f.code != "" {
-			failed[q.Query] = true
-			if counts[f.code]++; counts[f.code] <= maxFailures {
-				failures = append(failures, f)
-			}
+		f := r.rehearse(ctx, pod, q)
+		if f.code == "" {
+			continue
+		}
+		failed[q.Query] = true
+		counts[f.code]++
+		if counts[f.code] <= maxFailures {
+			failures = append(failures, f)
 		}
 	}
 	for code, count := range counts {
 		if count > maxFailures {
-			failures[slices.IndexFunc(failures, func(f failure) bool { return f.code == code })].message += fmt.Sprintf(" (one of %d such requests)", count)
+			first := slices.IndexFunc(failures, func(f failure) bool { return f.code == code })
+			failures[first].message += fmt.Sprintf(" (one of %d such requests)", count)
 		}
 	}
 	if truncated {
-		failures = append(failures, failure{StartRequest, "asks more at its start than can be rehearsed, and the rest may fail",
+		failures = append(failures, failure{StartRequest,
+			"asks more at its start than can be rehearsed, and the rest may fail",
 			fmt.Sprintf("try it in an outage drill, and then annotate its pod with %s: %s", IgnoreAnnotation, StartRequest)})
 	}
 	return failures
@@ -112,39 +119,49 @@ func (r *run) rehearseAll(ctx context.Context, pod types.UID, requests []startup
 
 // hasOwnCheck picks the reads that checkKubelet and checkKubeProxy report on, as errors.
 func hasOwnCheck(q startup.Request) bool {
-	return q.ByNodeProgram() && slices.Contains([]string{"pods", "nodes", "services", "endpointslices"}, q.Query.Resource.Plural)
+	return q.ByNodeProgram() &&
+		slices.Contains([]string{"pods", "nodes", "services", "endpointslices"}, q.Query.Resource.Plural)
 }
 
+// rehearse returns the zero failure for a request that would be answered well enough.
 func (r *run) rehearse(ctx context.Context, pod types.UID, q startup.Request) failure {
-	tolerated := fmt.Sprintf("if it carries on when the write fails, annotate its pod with %s: %s", IgnoreAnnotation, StartWrite)
+	const tolerated = "if it carries on when the write fails, annotate its pod with " +
+		IgnoreAnnotation + ": " + string(StartWrite)
 	switch q.Effect {
 	case startup.Renewal:
-		return failure{Lease, fmt.Sprintf("renews a Lease (%s), which fails offline, so it would lose its leadership and may exit", q),
+		return failure{Lease,
+			fmt.Sprintf("renews a Lease (%s), which fails offline, so it would lose its leadership and may exit", q),
 			"turn its leader election off, if it is the only replica"}
 	case startup.Change:
-		return failure{StartWrite, fmt.Sprintf("made a real write at its last start (%s), which would fail offline", q),
+		return failure{StartWrite,
+			fmt.Sprintf("made a real write at its last start (%s), which would fail offline", q),
 			"if only a first start writes, " + restartAddons + "; " + tolerated}
 	case startup.ChangeAtBoot:
-		return failure{StartWrite, fmt.Sprintf("writes the boot ID at its start (%s), which is a real write after every reboot", q), "turn that write off; " + tolerated}
+		return failure{StartWrite,
+			fmt.Sprintf("writes the boot ID at its start (%s), which is a real write after every reboot", q),
+			"turn that write off; " + tolerated}
 	case startup.ChangeForPods:
-		return failure{StartWrite, fmt.Sprintf("makes a real write as other pods start (%s), which would fail offline", q), "turn that write off; " + tolerated}
+		return failure{StartWrite,
+			fmt.Sprintf("makes a real write as other pods start (%s), which would fail offline", q),
+			"turn that write off; " + tolerated}
 	}
 	answer := r.ask(ctx, pod, q)
-	// A client that started in spite of a 403 will do so again. An object that has gone is most often one that it found in
-	// a list, and will not ask for.
+	// A client that started in spite of a 403 will do so again. A 404 is most often for an object that the client found
+	// in a list, and that it will not ask for once the list no longer has it.
 	if answer.Code < http.StatusBadRequest || answer.Code == q.Code || answer.Code == http.StatusNotFound {
 		return failure{}
 	}
-	f := failure{StartRequest, fmt.Sprintf("would fail at its start: %s %s", q, refusal(answer)), "restart it while online"}
+	message := fmt.Sprintf("would fail at its start: %s %s", q, refusal(answer))
+	f := failure{StartRequest, message, "restart it while online"}
 	switch {
 	case answer.Code == http.StatusForbidden:
-		f.cure = "give it that right again, and restart it while online"
+		f.remedy = "give it that right again, and restart it while online"
 	case !r.Cache.Policy().Stores(q.Query.Resource.String()):
-		f.cure = "take " + q.Query.Resource.String() + " out of neverStore, and restart it while online"
+		f.remedy = "take " + q.Query.Resource.String() + " out of neverStore, and restart it while online"
 	case strings.Contains(answer.Why, cache.ConflictReason):
-		f.cure = fmt.Sprintf("set listConflict: keep-both for the client %s, and restart it while online", q.UserAgent)
+		f.remedy = fmt.Sprintf("set listConflict: keep-both for the client %s, and restart it while online", q.UserAgent)
 	case q.Verb == request.Other && q.Upgrade+q.Subresource != "":
-		f.cure = "have it start without that request"
+		f.remedy = "have it start without that request"
 	}
 	return f
 }
@@ -153,8 +170,11 @@ func (r *run) ask(ctx context.Context, pod types.UID, q startup.Request) request
 	who := identity.Identity{ID: q.Identity, Name: q.User, IsNodeIdentity: q.IsNodeIdentity}
 	saved := q.Saved
 	if q.Verb == request.Update {
-		// The client reads the object, and sends it back.
-		read := request.Saved{Method: http.MethodGet, URI: q.Query.Path() + "/" + q.Query.Name, UserAgent: q.UserAgent, Accept: wire.MediaJSON}
+		// An update's body is not recorded. The client would read the object and send it back, so do the same.
+		read := request.Saved{
+			Method: http.MethodGet, URI: q.Query.Path() + "/" + q.Query.Name,
+			UserAgent: q.UserAgent, Accept: wire.MediaJSON,
+		}
 		stored := r.Rehearser.Rehearse(ctx, who, pod, read)
 		if stored.Code != http.StatusOK {
 			return stored

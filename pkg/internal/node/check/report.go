@@ -1,11 +1,10 @@
 // Package check answers one question: could this node reboot offline right now?
+//
+// It reads the cache, the recorded starts, the container runtime and a few of kubelet's files. It changes none of them,
+// and never asks upstream, so it gives the same answer during an outage.
 package check
 
-import (
-	"slices"
-
-	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
-)
+import "github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 
 // Severity says how bad a problem is.
 type Severity string
@@ -48,7 +47,7 @@ var Codes = []Code{
 	RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
 }
 
-// IgnoreAnnotation lists, with commas, the codes that are left out for one pod.
+// IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.
 const IgnoreAnnotation = "holdfast.io/check-ignore"
 
 // Problem is one finding. Its JSON keys are a released surface.
@@ -60,7 +59,7 @@ type Problem struct {
 	Cure     string   `json:"cure"`
 }
 
-// Report is the answer.
+// Report is the result of a check.
 type Report struct {
 	// Ready is true if no problem is an error.
 	Ready bool   `json:"ready"`
@@ -81,5 +80,11 @@ type Outage struct {
 
 // Count returns how many problems have the severity.
 func (r Report) Count(severity Severity) int {
-	return len(slices.DeleteFunc(slices.Clone(r.Problems), func(p Problem) bool { return p.Severity != severity }))
+	count := 0
+	for _, problem := range r.Problems {
+		if problem.Severity == severity {
+			count++
+		}
+	}
+	return count
 }

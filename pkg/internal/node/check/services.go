@@ -20,11 +20,11 @@ import (
 
 var endpointSlices = request.Resource{Group: discoveryv1.GroupName, Version: "v1", Plural: "endpointslices"}
 
-// maxRemoteServices bounds the lines about Services.
+// maxRemoteServices bounds the warnings about Services.
 const maxRemoteServices = 10
 
-// checkServices looks at the cluster's DNS, and at the namespaces of this node's applications. A large cluster has
-// thousands of other Services, which nothing here is likely to call.
+// checkServices warns of Services that have no endpoint on this node. It looks only at the cluster's DNS and at the
+// namespaces of this node's applications: a large cluster has thousands of others, which this node is unlikely to call.
 func (r *run) checkServices(node workload.Node, kubeProxy cache.Client) {
 	namespaces := map[string]bool{}
 	for _, pod := range node.Pods {
@@ -48,7 +48,8 @@ func (r *run) checkServices(node workload.Node, kubeProxy cache.Client) {
 		isDNS := slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == 53 })
 		// A Service with no selector and no endpoint on a node leads out of the cluster.
 		inCluster := len(service.Spec.Selector) > 0 || len(nodesOf[name]) > 0
-		if (namespaces[service.Namespace] || isDNS) && inCluster && !slices.Contains(nodesOf[name], r.Node) && !selectsAny(service, node.Pods) {
+		isLocal := slices.Contains(nodesOf[name], r.Node) || selectsAny(service, node.Pods)
+		if (namespaces[service.Namespace] || isDNS) && inCluster && !isLocal {
 			remote = append(remote, name.String())
 		}
 	}

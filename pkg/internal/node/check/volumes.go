@@ -21,14 +21,15 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
-// kubelet keeps these on its Node.
+// kubelet keeps these annotations on its Node.
 const (
 	controllerAttaches = "volumes.kubernetes.io/controller-managed-attach-detach"
 	csiNodeIDs         = "csi.volume.kubernetes.io/nodeid"
 )
 
 func storage(plural, name string) request.Query {
-	return request.Query{Resource: request.Resource{Group: storagev1.GroupName, Version: "v1", Plural: plural}, Name: name}
+	resource := request.Resource{Group: storagev1.GroupName, Version: "v1", Plural: plural}
+	return request.Query{Resource: resource, Name: name}
 }
 
 func (p podCheck) checkVolumes(ctx context.Context) {
@@ -56,13 +57,13 @@ func (p podCheck) checkProjected(volume string, sources []corev1.VolumeProjectio
 		case source.ClusterTrustBundle != nil:
 			p.checkKubeletsList(Volume, "clustertrustbundles.certificates.k8s.io", "volume "+volume)
 		case source.PodCertificate != nil:
-			p.fail(Volume, "volume "+volume+" projects a pod certificate, whose key kubelet keeps only in memory, so a reboot takes a new one "+
-				"(POST podcertificaterequests)", "give the pod its certificate in a Secret")
+			p.fail(Volume, "volume "+volume+" projects a pod certificate, whose key kubelet keeps only in memory, "+
+				"so a reboot takes a new one (POST podcertificaterequests)", "give the pod its certificate in a Secret")
 		}
 	}
 }
 
-// checkClaim leaves a claim or a volume that is not stored to checkReferences.
+// checkClaim says nothing about a claim or a volume that is not stored, which checkReferences reports.
 func (p podCheck) checkClaim(ctx context.Context, volume, name string) {
 	query := request.Query{Resource: workload.Claims, Namespace: p.pod.Namespace, Name: name}
 	claim, stored := workload.Get[corev1.PersistentVolumeClaim](p.Cache, p.node, query)
@@ -70,10 +71,13 @@ func (p podCheck) checkClaim(ctx context.Context, volume, name string) {
 		return
 	}
 	if claim.Spec.VolumeName == "" {
-		p.fail(Volume, fmt.Sprintf("volume %s has a claim that is not bound (%s)", volume, get(query)), "let it be provisioned while online")
+		p.fail(Volume, fmt.Sprintf("volume %s has a claim that is not bound (%s)", volume, get(query)),
+			"let it be provisioned while online")
 		return
 	}
-	switch pv, _ := workload.Get[corev1.PersistentVolume](p.Cache, p.node, request.Query{Resource: workload.Volumes, Name: claim.Spec.VolumeName}); {
+	bound := request.Query{Resource: workload.Volumes, Name: claim.Spec.VolumeName}
+	pv, _ := workload.Get[corev1.PersistentVolume](p.Cache, p.node, bound)
+	switch {
 	case pv.Spec.CSI != nil:
 		p.checkCSI(ctx, volume, pv.Spec.CSI.Driver, pv.Spec.CSI.VolumeHandle)
 	case pv.Spec.ISCSI != nil, pv.Spec.FC != nil:
@@ -87,15 +91,16 @@ func (p podCheck) ownNode() (*corev1.Node, bool) {
 
 func (p podCheck) checkInTreeAttach(volume string) {
 	if node, _ := p.ownNode(); node.Annotations[controllerAttaches] == "true" {
-		p.fail(Volume, "kubelet attaches the iSCSI or Fibre Channel volume "+volume+" only after it has reported it in use "+
-			"(PATCH /api/v1/nodes/"+p.Node+"/status), which is a real write", "use a CSI driver for it")
+		p.fail(Volume, "kubelet attaches the iSCSI or Fibre Channel volume "+volume+" only after it has reported it "+
+			"in use (PATCH /api/v1/nodes/"+p.Node+"/status), which is a real write", "use a CSI driver for it")
 	}
 }
 
 // checkCSI follows kubelet from the driver's registration to the mount. An inline volume has no handle.
 func (p podCheck) checkCSI(ctx context.Context, volume, name, handle string) {
-	if err := p.registration(ctx, name); err != nil {
-		p.fail(Volume, fmt.Sprintf("the driver of volume %s, %s, cannot register: %v", volume, name, err), "let the driver run on this node, and restart kubelet while online")
+	if err := p.checkRegistration(ctx, name); err != nil {
+		p.fail(Volume, fmt.Sprintf("the driver of volume %s, %s, cannot register: %v", volume, name, err),
+			"let the driver run on this node, and restart kubelet while online")
 	}
 	if !p.checkKubeletsList(Volume, "csidrivers.storage.k8s.io", "volume "+volume) {
 		return
@@ -109,38 +114,48 @@ func (p podCheck) checkCSI(ctx context.Context, volume, name, handle string) {
 		return
 	}
 	query := storage("volumeattachments", fmt.Sprintf("csi-%x", sha256.Sum256([]byte(handle+name+p.Node))))
-	if attachment, _ := workload.Get[storagev1.VolumeAttachment](p.Cache, p.node, query); !attachment.Status.Attached {
-		p.fail(Volume, fmt.Sprintf("volume %s is not known to be attached (%s)", volume, get(query)), "let it attach, and "+restartPod)
+	attachment, _ := workload.Get[storagev1.VolumeAttachment](p.Cache, p.node, query)
+	if !attachment.Status.Attached {
+		p.fail(Volume, fmt.Sprintf("volume %s is not known to be attached (%s)", volume, get(query)),
+			"let it attach, and "+restartPod)
 	}
 }
 
-// registration returns why kubelet could not register a CSI driver without changing anything upstream.
-func (p podCheck) registration(ctx context.Context, driver string) error {
+// checkRegistration returns why kubelet could not register a CSI driver without changing anything upstream.
+func (p podCheck) checkRegistration(ctx context.Context, driver string) error {
 	kubelet := identity.Identity{ID: p.node.View.Key.Identity, IsNodeIdentity: true}
 	query := request.Query{Resource: csinode.Resource, Name: p.Node}
-	wait := request.Saved{Method: http.MethodGet, URI: query.Path() + "/" + p.Node + "?resourceVersion=0", Accept: wire.MediaProtobuf + "," + wire.MediaJSON}
-	if answer := p.Rehearser.Rehearse(ctx, kubelet, "", wait); answer.Code != http.StatusOK {
+	read := request.Saved{
+		Method: http.MethodGet, URI: query.Path() + "/" + p.Node + "?resourceVersion=0",
+		Accept: wire.MediaProtobuf + "," + wire.MediaJSON,
+	}
+	if answer := p.Rehearser.Rehearse(ctx, kubelet, "", read); answer.Code != http.StatusOK {
 		return fmt.Errorf("%s %s", get(query), refusal(answer))
 	}
 	csiNode, _ := workload.Get[storagev1.CSINode](p.Cache, p.node, query)
 	i := slices.IndexFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver })
 	if i < 0 {
-		return fmt.Errorf("the stored CSINode does not list it, and adding it is a real write (PUT %s/%s)", query.Path(), p.Node)
+		return fmt.Errorf("the stored CSINode does not list it, and adding it is a real write (PUT %s/%s)",
+			query.Path(), p.Node)
 	}
 	patch := request.Saved{
-		Method: http.MethodPatch, URI: "/api/v1/nodes/" + p.Node + "/status", Accept: wait.Accept,
+		Method: http.MethodPatch, URI: "/api/v1/nodes/" + p.Node + "/status", Accept: read.Accept,
 		ContentType: string(types.StrategicMergePatchType), Body: []byte("{}"),
 	}
 	node, _ := p.ownNode()
 	registered := csiNode.Spec.Drivers[i]
 	var ids map[string]string
 	_ = json.Unmarshal([]byte(node.Annotations[csiNodeIDs]), &ids) // An unreadable one lists no driver.
-	lacksLabel := slices.ContainsFunc(registered.TopologyKeys, func(key string) bool { return !metav1.HasLabel(node.ObjectMeta, key) })
+	lacksLabel := slices.ContainsFunc(registered.TopologyKeys, func(key string) bool {
+		return !metav1.HasLabel(node.ObjectMeta, key)
+	})
 	if ids[driver] != registered.NodeID || lacksLabel {
-		return fmt.Errorf("the Node lacks the driver's ID or topology, and adding that is a real write (PATCH %s)", patch.URI)
+		return fmt.Errorf("the Node lacks the driver's ID or topology, and adding that is a real write (PATCH %s)",
+			patch.URI)
 	}
 	// For a driver with a topology, kubelet patches its Node even if there is nothing to change.
-	if answer := p.Rehearser.Rehearse(ctx, kubelet, "", patch); answer.Code != http.StatusOK && len(registered.TopologyKeys) > 0 {
+	answer := p.Rehearser.Rehearse(ctx, kubelet, "", patch)
+	if answer.Code != http.StatusOK && len(registered.TopologyKeys) > 0 {
 		return fmt.Errorf("PATCH %s %s", patch.URI, refusal(answer))
 	}
 	return nil

@@ -1,6 +1,8 @@
-// Package cri makes the few calls to the container runtime that check and install need. It speaks gRPC itself, because
-// the gRPC library and the CRI's generated types would take memory in the daemon, which spends its life not using them.
-// The field numbers are those of k8s.io/cri-api/pkg/apis/runtime/v1/api.proto.
+// Package cri makes the few calls to the container runtime that check and install need. It never creates or removes a
+// container or an image.
+//
+// It speaks gRPC itself, because the gRPC library and the CRI's generated types would take memory in a daemon that
+// almost never uses them. The field numbers are those of k8s.io/cri-api/pkg/apis/runtime/v1/api.proto.
 package cri
 
 import (
@@ -33,7 +35,7 @@ func Endpoint(pods []*corev1.Pod) string {
 	return ""
 }
 
-// Client is a runtime's client.
+// Client calls one container runtime.
 type Client struct{ transport *http.Transport }
 
 // New takes a socket's path, with or without unix://. It connects at the first call.
@@ -56,7 +58,7 @@ func (c *Client) SandboxImage(ctx context.Context) (string, error) {
 	var config struct {
 		SandboxImage string `json:"sandboxImage"`
 	}
-	_ = json.Unmarshal(out.lookUp(2, "config"), &config) // Each runtime has its own form of it.
+	_ = json.Unmarshal(out.lookUp(2, "config"), &config) // Its format is up to the runtime, so it may not parse.
 	return config.SandboxImage, err
 }
 
@@ -86,7 +88,7 @@ func (c *Client) Getenv(ctx context.Context, container, name string) (value stri
 			} `json:"process"`
 		} `json:"runtimeSpec"`
 	}
-	_ = json.Unmarshal(out.lookUp(2, "info"), &info) // containerd and CRI-O have this form of it.
+	_ = json.Unmarshal(out.lookUp(2, "info"), &info) // containerd and CRI-O use this format; others may not.
 	for _, variable := range info.RuntimeSpec.Process.Env {
 		if text, ok := strings.CutPrefix(variable, name+"="); ok {
 			value = text
@@ -95,7 +97,8 @@ func (c *Client) Getenv(ctx context.Context, container, name string) (value stri
 	return value, err
 }
 
-// Restart stops a pod's containers, and kubelet starts them again. Init containers run again only in a new sandbox.
+// Restart stops a pod's containers, and kubelet starts them again. If the pod has init containers it also stops the
+// sandbox, since they run again only in a new one.
 func (c *Client) Restart(ctx context.Context, pod *corev1.Pod) error {
 	containers, err := c.Containers(ctx, pod.UID)
 	if err != nil || len(containers) == 0 {
@@ -105,11 +108,13 @@ func (c *Client) Restart(ctx context.Context, pod *corev1.Pod) error {
 	var group errgroup.Group
 	for _, container := range containers {
 		group.Go(func() error {
-			_, err := c.call(ctx, "RuntimeService/StopContainer", message{}.with(1, []byte(container.ID)).withNumber(2, uint64(grace)))
+			stop := message{}.with(1, []byte(container.ID)).withNumber(2, uint64(grace))
+			_, err := c.call(ctx, "RuntimeService/StopContainer", stop)
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil || len(pod.Spec.InitContainers) == 0 {
+	err = group.Wait()
+	if err != nil || len(pod.Spec.InitContainers) == 0 {
 		return err
 	}
 	_, err = c.call(ctx, "RuntimeService/StopPodSandbox", message{}.with(1, []byte(containers[0].Sandbox)))

@@ -38,7 +38,7 @@ func (m message) withNumber(field protowire.Number, value uint64) message {
 	return protowire.AppendVarint(protowire.AppendTag(m, field, protowire.VarintType), value)
 }
 
-// all returns each value of a field. call has checked that the message is sound.
+// all returns each value of a field. call has checked that the message is well-formed.
 func (m message) all(field protowire.Number) (values []message) {
 	_ = wire.Fields(m, func(f wire.Field) error {
 		if f.Number == field {
@@ -69,7 +69,8 @@ func (m message) lookUp(field protowire.Number, key string) message {
 // call makes a unary gRPC call: one length-prefixed message each way, and the status in a trailer.
 func (c *Client) call(ctx context.Context, method string, in message) (message, error) {
 	framed := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(in))), in...)
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime.v1."+method, bytes.NewReader(framed))
+	target := "http://localhost/runtime.v1." + method
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(framed))
 	if err != nil {
 		return nil, err
 	}

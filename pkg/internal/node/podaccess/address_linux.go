@@ -13,12 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The loopback interface needs no kernel module. The address must not be chosen as the source of anything that leaves
-// the node: host scope sees to that for IPv4, and a preferred lifetime of zero for IPv6.
+// onLoopback describes the address on the loopback interface, which unlike a dummy interface needs no kernel module.
+// The address must not be chosen as the source of anything that leaves the node: host scope sees to that for IPv4, and
+// a preferred lifetime of zero for IPv6.
 func onLoopback(ip netip.Addr) (netlink.Link, *netlink.Addr, error) {
-	address := &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(ip.BitLen(), ip.BitLen())}, Scope: unix.RT_SCOPE_HOST}
+	network := &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(ip.BitLen(), ip.BitLen())}
+	address := &netlink.Addr{IPNet: network, Scope: unix.RT_SCOPE_HOST}
 	if ip.Is6() {
-		// netlink sends the lifetime's low 32 bits: for ever, or 68 years on a 32-bit machine.
+		// netlink sends the lifetime's low 32 bits, which mean for ever, or 68 years on a 32-bit machine.
 		address.Flags, address.ValidLft = unix.IFA_F_NODAD, math.MaxInt
 	}
 	loopback, err := netlink.LinkByName("lo")
@@ -27,7 +29,9 @@ func onLoopback(ip netip.Addr) (netlink.Link, *netlink.Addr, error) {
 
 func allowAbsentAddress(_, _ string, socket syscall.RawConn) error {
 	var err error
-	controlErr := socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+	controlErr := socket.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1)
+	})
 	return errors.Join(controlErr, err)
 }
 
@@ -47,7 +51,8 @@ func AddAddress(ip netip.Addr) error {
 		err = netlink.AddrAdd(loopback, address)
 	}
 	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("cannot add %s to the loopback interface: %w; give Holdfast CAP_NET_ADMIN, or add the address beforehand", ip, err)
+		return fmt.Errorf("cannot add %s to the loopback interface: %w; "+
+			"give Holdfast CAP_NET_ADMIN, or add the address beforehand", ip, err)
 	}
 	return nil
 }
@@ -63,9 +68,9 @@ func RemoveAddress(ip netip.Addr) error {
 
 var podLinkTypes = []string{"veth", "netkit", "tuntap"}
 
-// isOnThisNode goes by where replies to the peer are routed, which a peer that
-// has completed a handshake cannot fake. A pod is behind a virtual link, or a
-// bridge of only such links, that is no way off the node.
+// isOnThisNode decides by the route that replies to the peer take, which a peer that has completed a TCP handshake
+// cannot fake. The peer is a pod if that route is a virtual link, or a bridge of only such links, and that link does
+// not also lead off the node.
 func isOnThisNode(peer net.IP, uplinkTargets []net.IP) bool {
 	routes, err := netlink.RouteGet(peer)
 	if err != nil || len(routes) != 1 {
@@ -83,12 +88,16 @@ func isOnThisNode(peer net.IP, uplinkTargets []net.IP) bool {
 		return slices.Contains(podLinkTypes, link.Type())
 	}
 	links, err := netlink.LinkList()
-	return (err == nil || errors.Is(err, netlink.ErrDumpInterrupted)) && !slices.ContainsFunc(links, func(port netlink.Link) bool {
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return false
+	}
+	return !slices.ContainsFunc(links, func(port netlink.Link) bool {
 		return port.Attrs().MasterIndex == route.LinkIndex && !slices.Contains(podLinkTypes, port.Type())
 	})
 }
 
-// isUplink matters on a node that is itself a container, whose own network card is a virtual link.
+// isUplink reports whether a link leads off the node. That matters on a node that is itself a container, whose own
+// network card is a virtual link.
 func isUplink(index int, targets []net.IP) bool {
 	// A route to an address reserved for documentation is the default route. Nothing is sent to it.
 	for _, target := range append([]net.IP{net.IPv4(192, 0, 2, 1), net.ParseIP("2001:db8::1")}, targets...) {

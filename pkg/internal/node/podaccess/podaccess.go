@@ -1,4 +1,5 @@
-// Package podaccess serves a node-local address to this node's pods, and to nobody else.
+// Package podaccess owns the node-local address at which this node's pods reach Holdfast, and says which pods are given
+// it. It never accepts a connection from another machine, and knows nothing of the requests on those that it accepts.
 package podaccess
 
 import (
@@ -12,8 +13,8 @@ import (
 // would have to be on each pod's own link, and carry a zone that clients cannot put into a URL.
 var IPv6Address = netip.MustParseAddr("fd68:6f6c:6466::1")
 
-// Listen serves an address that the node need not have yet; AddAddress gives it that.
-// apiServers are addresses that lie beyond the node's uplink.
+// Listen listens on an address that the node need not have yet; AddAddress adds it. The routes to apiServers show which
+// network interfaces lead off the node.
 func Listen(ctx context.Context, address netip.AddrPort, apiServers []net.IP, log *slog.Logger) (net.Listener, error) {
 	listener, err := (&net.ListenConfig{Control: allowAbsentAddress}).Listen(ctx, "tcp", address.String())
 	if err != nil {

@@ -5,9 +5,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/addon"
 )
 
-// Scope says which pods are led to Holdfast.
+// Scope says which pods are given Holdfast's address in place of the API server's.
 type Scope string
 
 // The scopes.
@@ -23,11 +25,11 @@ const (
 // HostVariable is where a client with in-cluster settings looks for the API server.
 const HostVariable = "KUBERNETES_SERVICE_HOST"
 
-// Includes reports whether the pod's new containers are led to Holdfast, unless they set HostVariable themselves.
+// Includes reports whether the pod's new containers are pointed at Holdfast, unless they set HostVariable themselves.
 func (s Scope) Includes(pod *corev1.Pod) bool {
 	// kubelet runs a static pod from its file, and not from the mirror that Holdfast could change.
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return s == All || s == System && !static && (pod.Spec.HostNetwork || pod.Namespace == metav1.NamespaceSystem)
+	isSystem := !addon.IsStatic(pod) && (pod.Spec.HostNetwork || pod.Namespace == metav1.NamespaceSystem)
+	return s == All || s == System && isSystem
 }
 
 // SetsHost reports whether the container's own settings name an API server.

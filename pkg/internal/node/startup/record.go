@@ -1,5 +1,6 @@
-// Package startup remembers what each local client asked between its start and its steady state. holdfast check puts
-// those requests to the offline path, and the cache keeps their answers for as long as the client's pod exists.
+// Package startup records the requests that each local client makes between its start and its steady state. holdfast
+// check makes them again against the offline path, and the cache keeps their answers while the client's pod exists.
+// The package only observes: it never answers or changes a request, and never stores a credential.
 package startup
 
 import (
@@ -19,7 +20,7 @@ type Record struct {
 	// Pod is empty for a program on the host.
 	Pod      types.UID `json:"pod,omitempty"`
 	Requests []Request `json:"requests,omitempty"`
-	// Truncated is set if the client asked more than a record holds.
+	// Truncated is set if the client made more requests, or larger ones, than a record holds.
 	Truncated bool `json:"truncated,omitempty"`
 	// ViaPodAccess is set if the client came to the address that pod access gives it.
 	ViaPodAccess bool `json:"viaPodAccess,omitempty"`
@@ -32,7 +33,7 @@ type Record struct {
 	Starting bool `json:"-"`
 }
 
-// Request is one request of a start, and what upstream made of it.
+// Request is one request of a start, and how upstream answered it.
 type Request struct {
 	request.Saved
 	Identity       string `json:"identity"`
@@ -47,21 +48,21 @@ type Request struct {
 	Effect      Effect        `json:"effect,omitempty"`
 }
 
-// Effect is what a write did. Reads and questions have none.
+// Effect is what a write did. Reads, reviews and TokenRequests have none.
 type Effect string
 
 // The effects.
 const (
 	// NoChange is a write that left its object as it was, or a create of one that existed.
 	NoChange Effect = "none"
-	// Change is a write that changed something. Its body is not kept: it may hold a time, and then the same bytes would
-	// pass for a no-op although the next start sends others.
+	// Change is a write that changed something. Its body is not kept. It may hold a timestamp, so that sending the same
+	// bytes again would look like a no-op, although the next start sends different ones.
 	Change Effect = "change"
 	// ChangeAtBoot is a write that holds the boot ID, and so changes something after every reboot.
 	ChangeAtBoot Effect = "boot"
 	// ChangeForPods is a change that the client makes as other pods start, as some CNI plugins do.
 	ChangeForPods Effect = "pods"
-	// Renewal is a write to a Lease, at any time.
+	// Renewal is a write to a Lease. It is recorded even after the start.
 	Renewal Effect = "renewal"
 )
 
@@ -73,7 +74,7 @@ func (r Record) Watches() bool {
 // ByNodeProgram reports whether the request is kubelet's or kube-proxy's, on which every pod depends.
 func (q Request) ByNodeProgram() bool { return q.UserAgent == "kubelet" || q.UserAgent == "kube-proxy" }
 
-// TokenUser returns the service account that the request fetched a token for, or "".
+// TokenUser returns the user name of the service account for which the request fetched a token, or "".
 func (q Request) TokenUser() string {
 	if q.Subresource != "token" || q.Query.Resource != request.Core("serviceaccounts") {
 		return ""
@@ -81,8 +82,8 @@ func (q Request) TokenUser() string {
 	return identity.ServiceAccountUser(q.Query.Namespace, q.Query.Name)
 }
 
-// isOutdated reports whether a request belongs to a run of a container that has started again since, and has not made it
-// again. Many programs write only the first time that they run. A read stands for as long as the new start may yet make it.
+// isOutdated reports whether a request was made by an earlier run of a container, and not by the latest one. Many
+// programs write only the first time that they run. A read is not outdated while the new start may still repeat it.
 func (r Record) isOutdated(q Request, pod *corev1.Pod) bool {
 	if q.Effect == ChangeForPods || q.Effect == "" && r.Starting || !q.At.Before(r.LastStart) {
 		return false
@@ -94,7 +95,7 @@ func (r Record) isOutdated(q Request, pod *corev1.Pod) bool {
 				return false
 			}
 		} else if ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); ended != nil {
-			// These times are cut down to the second.
+			// kubelet rounds these times down to the second.
 			if !q.At.Before(ended.StartedAt.Time) && q.At.Before(ended.FinishedAt.Add(time.Second)) {
 				return false
 			}
@@ -116,7 +117,7 @@ type Starts struct {
 	Since time.Time
 }
 
-// Witnessed reports whether all that the pod asked at its start is on record.
+// Witnessed reports whether the pod's start was recorded from its beginning.
 func (s Starts) Witnessed(pod *corev1.Pod) bool {
 	return s.Pods[pod.UID].Witnessed || startedSince(pod.Status.ContainerStatuses, s.Since)
 }

@@ -18,18 +18,19 @@ import (
 )
 
 const (
-	// SteadyAfter is how long a client must ask nothing new for its start to be over.
+	// SteadyAfter is how long a client must make no new request for its start to be over.
 	SteadyAfter = 20 * time.Second
-	// longestStart ends any start. Reads count for all this time, since it costs little to keep one too many.
+	// longestStart ends any start. Reads are recorded for all this time, since it costs little to keep one too many.
 	longestStart = 5 * time.Minute
-	// reportedWithin is how soon after a container's start kubelet's report of it must come.
+	// reportedWithin is how soon kubelet must report a container's start for that start to be recorded.
 	reportedWithin = 2 * time.Minute
-	// hostSilence is how long a program on the host can go unheard. The API server ends each watch within an hour.
+	// hostSilence is how long a program on the host may make no request before it counts as gone. The API server ends
+	// each watch within an hour, so a daemon makes one sooner.
 	hostSilence = 2 * time.Hour
 
 	maxRequests    = 256
 	maxRecordBytes = 128 << 10
-	// These bound what is kept of a pod in its steady state, in case that turns out to have been a new start.
+	// These bound the requests kept of a pod in its steady state, in case kubelet then reports a new start.
 	maxRecent      = 64
 	maxRecentBytes = 32 << 10
 	maxPods        = 1024
@@ -38,13 +39,13 @@ const (
 	sinceKey = "since"
 )
 
-// People type these, and they do not start again.
+// interactive lists the user agents that people run by hand, and that therefore do not start again after a reboot.
 var interactive = []string{"kubectl", "helm", "holdfast-install"}
 
 // Options configure a Recorder.
 type Options struct {
 	Store *store.Store
-	// Stores is the cache policy.
+	// Stores reports whether the cache policy allows a resource to be stored.
 	Stores func(resource string) bool
 	BootID string
 	// IsPodAddress recognizes the addresses of pod access.
@@ -59,7 +60,8 @@ type Recorder struct {
 
 	mu      sync.Mutex
 	clients map[clientKey]*client
-	// delegates holds, for each service account, the pod that fetched a token for it, as Calico's does for its CNI plugin.
+	// delegates maps a service account's user name to the pod that fetched a token for it to hand to another program.
+	// Calico's pod does that for its CNI plugin.
 	delegates   map[string]types.UID
 	lastOffline time.Time
 }
@@ -74,24 +76,26 @@ func New(options Options) *Recorder {
 		key := clientKey{pod: record.Pod}
 		for _, q := range record.Requests {
 			if record.Pod == "" {
-				key.identity, key.product = q.Identity, q.UserAgent
+				key.identity, key.userAgent = q.Identity, q.UserAgent
 			} else if user := q.TokenUser(); user != "" {
 				r.delegates[user] = record.Pod
 			}
 		}
-		r.clients[key] = &client{Record: record, key: key, heard: time.Now()}
+		r.clients[key] = &client{Record: record, key: key, lastSeen: time.Now()}
 	})
 	times := store.NewTable[time.Time](options.Store, "starts-since")
-	var found bool
-	if r.since, found = times.Get(sinceKey); !found {
+	since, found := times.Get(sinceKey)
+	if !found {
 		// A container's start is known only to the second.
-		r.since = time.Now().Truncate(time.Second)
-		times.Put(sinceKey, r.since)
+		since = time.Now().Truncate(time.Second)
+		times.Put(sinceKey, since)
 	}
+	r.since = since
 	return r
 }
 
-// Observe implements proxy.Observer. Only upstream's answers are recorded: a client that is refused takes other paths.
+// Observe is told of each request that has been answered. It records only those that upstream answered, because a
+// client that is refused offline goes on to make other requests than it would in a normal start.
 func (r *Recorder) Observe(o request.Outcome) {
 	switch {
 	case o.Offline:
@@ -101,11 +105,11 @@ func (r *Recorder) Observe(o request.Outcome) {
 		if o.Succeeded() && json.Unmarshal(o.Body, &pod) == nil && pod.UID != "" {
 			r.noteContainers(&pod)
 		}
-	// What kubelet reads for its pods follows from their specs, and it carries on after any refused write.
+	// The objects that kubelet reads for its pods follow from their specs, and it carries on after any refused write.
 	case o.IsThisNode && (o.Query.Name != "" || o.HTTP.Method != http.MethodGet):
 	case o.User == identity.AnonymousUser, o.Pod == "" && slices.Contains(interactive, o.UserAgent):
-	case matters(o):
-		r.note(o, r.describe(o))
+	case mayBeNeeded(o):
+		r.noteRequest(o)
 	}
 }
 
@@ -120,7 +124,8 @@ func (r *Recorder) noteOffline(pod types.UID) {
 	}
 }
 
-// noteContainers takes kubelet's patch, which has the containers' statuses only if one of them has changed.
+// noteContainers begins a new start if kubelet's status patch shows one. The patch has the containers' statuses only if
+// one of them has changed.
 func (r *Recorder) noteContainers(patch *corev1.Pod) {
 	var latest time.Time
 	for _, status := range slices.Concat(patch.Status.InitContainerStatuses, patch.Status.ContainerStatuses) {
@@ -139,10 +144,11 @@ func (r *Recorder) noteContainers(patch *corev1.Pod) {
 	if !latest.After(c.LastStart) {
 		return
 	}
-	// An init container may have run and ended between two reports.
+	// An init container may have run and ended between two of kubelet's patches.
 	from := latest
 	for _, status := range patch.Status.InitContainerStatuses {
-		if ended := status.State.Terminated; ended != nil && ended.StartedAt.After(c.LastStart) && ended.StartedAt.Time.Before(from) {
+		if ended := status.State.Terminated; ended != nil &&
+			ended.StartedAt.After(c.LastStart) && ended.StartedAt.Time.Before(from) {
 			from = ended.StartedAt.Time
 		}
 	}
@@ -158,52 +164,66 @@ func (r *Recorder) noteContainers(patch *corev1.Pod) {
 	r.save(c)
 }
 
-func (r *Recorder) note(o request.Outcome, q Request) {
+// noteRequest puts a request on its client's record if it belongs there.
+func (r *Recorder) noteRequest(o request.Outcome) {
 	address, _ := o.HTTP.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	viaPodAccess := r.options.IsPodAddress(address)
+	q := newRequest(o, r.options)
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key := clientKey{pod: o.Pod}
-	if pod, delegated := r.delegates[o.User]; delegated && o.Pod == "" {
-		if c := r.clients[clientKey{pod: pod}]; c != nil && q.Effect == Change && c.add(forPods(q)) {
-			r.save(c)
+	if o.Pod == "" {
+		if pod, delegated := r.delegates[o.User]; delegated {
+			r.noteDelegated(pod, q)
+			return
 		}
-		return
-	} else if o.Pod == "" {
-		key = clientKey{identity: o.Identity, product: o.UserAgent}
+		key = clientKey{identity: o.Identity, userAgent: o.UserAgent}
 	}
 	c := r.client(key)
-	if o.Pod == "" && !c.isStarting() && c.listsAfresh(o) {
+	if o.Pod == "" && !c.isStarting() && c.hasRestarted(o) {
 		c.Requests, c.Truncated, c.began, c.lastNew = nil, false, q.At, q.At
 	}
-	via := r.options.IsPodAddress(address)
-	changed := via != c.ViaPodAccess
-	c.ViaPodAccess = via
-	if user := q.TokenUser(); user != "" && o.Pod != "" && o.Succeeded() {
+	changed := viaPodAccess != c.ViaPodAccess
+	c.ViaPodAccess = viaPodAccess
+	user := q.TokenUser()
+	if user != "" && o.Pod != "" && o.Succeeded() {
 		r.delegates[user] = o.Pod
 	}
 	switch {
-	case c.isStarting(), q.Effect == "" && time.Since(c.began) < longestStart, q.Effect == Renewal, q.TokenUser() != "":
+	case c.isStarting(), q.Effect == "" && time.Since(c.began) < longestStart, q.Effect == Renewal, user != "":
 		changed = c.add(q) || changed
-	case o.Pod == "":
-	default:
-		c.remember(q)
-	}
-	// Multus annotates each pod as its sandbox is made.
-	if o.Pod != "" && q.Effect == Change && q.Query.Resource == request.Core("pods") && !c.isStarting() {
-		changed = c.add(forPods(q)) || changed
+	case o.Pod != "":
+		c.addRecent(q)
+		// Multus annotates each pod as its sandbox is made.
+		if q.Effect == Change && o.Query.Resource == request.Core("pods") {
+			changed = c.add(forPods(q)) || changed
+		}
 	}
 	if changed {
 		r.save(c)
 	}
 }
 
-// forPods drops the object's name, so that a write that is made for every pod stands once.
+// noteDelegated records a write of a program on the host, such as a CNI plugin, for the pod that gave it its token.
+func (r *Recorder) noteDelegated(pod types.UID, q Request) {
+	c := r.clients[clientKey{pod: pod}]
+	if c == nil || q.Effect != Change {
+		return
+	}
+	changed := c.add(forPods(q))
+	if changed {
+		r.save(c)
+	}
+}
+
+// forPods drops the object's name, so that a write that is made for every pod is recorded only once.
 func forPods(q Request) Request {
 	q.Effect, q.Query.Namespace, q.Query.Name = ChangeForPods, "", ""
 	return q
 }
 
-// client returns a client that is seen for the first time as starting.
+// client finds or adds a client. One that is seen for the first time counts as starting.
 func (r *Recorder) client(key clientKey) *client {
 	c := r.clients[key]
 	if c == nil {
@@ -211,11 +231,12 @@ func (r *Recorder) client(key clientKey) *client {
 		c = &client{Record: Record{Pod: key.pod}, key: key, began: time.Now(), lastNew: time.Now()}
 		r.clients[key] = c
 	}
-	c.heard = time.Now()
+	c.lastSeen = time.Now()
 	return c
 }
 
-// makeRoom drops the client that was heard least recently, and a script before a daemon.
+// makeRoom drops a client if the limit for its kind is reached. It picks the one that has been silent longest, among
+// those that do not watch if there are any.
 func (r *Recorder) makeRoom(forPod bool) {
 	var peers []*client
 	for key, c := range r.clients {
@@ -226,10 +247,11 @@ func (r *Recorder) makeRoom(forPod bool) {
 	if forPod && len(peers) < maxPods || !forPod && len(peers) < maxHosts {
 		return
 	}
-	if scripts := slices.DeleteFunc(slices.Clone(peers), func(c *client) bool { return c.Watches() }); len(scripts) > 0 {
+	scripts := slices.DeleteFunc(slices.Clone(peers), func(c *client) bool { return c.Watches() })
+	if len(scripts) > 0 {
 		peers = scripts
 	}
-	r.remove(slices.MinFunc(peers, func(a, b *client) int { return a.heard.Compare(b.heard) }))
+	r.remove(slices.MinFunc(peers, func(a, b *client) int { return a.lastSeen.Compare(b.lastSeen) }))
 }
 
 func (r *Recorder) remove(c *client) {
@@ -264,23 +286,44 @@ func (r *Recorder) Starts() Starts {
 // Prune drops the records of pods and programs that have gone, the requests of earlier runs, and the bodies that the
 // cache policy no longer allows. pods is nil if the node's pods are not known. Call it only while online.
 func (r *Recorder) Prune(pods map[types.UID]*corev1.Pod, grace time.Duration) {
+	neverStore := r.patchedResources()
+	maps.DeleteFunc(neverStore, func(resource request.Resource, _ bool) bool {
+		return r.options.Stores(resource.String())
+	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range r.clients {
-		pod, silent := pods[c.Pod], time.Since(c.heard)
-		if c.Pod == "" && min(silent, time.Since(r.lastOffline)) > hostSilence || c.Pod != "" && pods != nil && pod == nil && silent > grace {
+		pod, silent := pods[c.Pod], time.Since(c.lastSeen)
+		programGone := c.Pod == "" && min(silent, time.Since(r.lastOffline)) > hostSilence
+		podGone := c.Pod != "" && pods != nil && pod == nil && silent > grace
+		if programGone || podGone {
 			r.remove(c)
 			continue
 		}
-		settled := pod != nil && time.Since(c.began) > longestStart
+		steady := pod != nil && time.Since(c.began) > longestStart
 		kept := slices.DeleteFunc(slices.Clone(c.Requests), func(q Request) bool {
-			return settled && c.isOutdated(q, pod) || q.Verb == request.Patch && q.Body != nil && !r.options.Stores(q.Query.Resource.String())
+			return steady && c.isOutdated(q, pod) || q.Verb == request.Patch && q.Body != nil && neverStore[q.Query.Resource]
 		})
 		if len(kept) < len(c.Requests) {
 			c.Requests = kept
 			r.save(c)
 		}
 	}
+}
+
+// patchedResources lets Prune consult the cache policy without holding the lock.
+func (r *Recorder) patchedResources() map[request.Resource]bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	resources := map[request.Resource]bool{}
+	for _, c := range r.clients {
+		for _, q := range c.Requests {
+			if q.Verb == request.Patch {
+				resources[q.Query.Resource] = true
+			}
+		}
+	}
+	return resources
 }
 
 // Reset erases every record.

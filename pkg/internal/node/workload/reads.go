@@ -13,13 +13,13 @@ import (
 
 // Reads says what was read at some pod's start, by the pod or by kubelet, and so will be read again at its next.
 type Reads struct {
-	// keys holds the whole form of each query.
+	// keys holds each query that was made, as a query for whole objects.
 	keys map[cache.Key]bool
 	// Objects holds the single objects that upstream had, each with a client to fetch it for if it is missing.
 	Objects map[cache.Key]Reader
 	// starters are the identities that made those reads.
 	starters map[string]bool
-	// unbounded are the identities of which any read may be needed.
+	// unbounded are the identities whose start is not fully on record, so that any of their reads may be needed.
 	unbounded map[string]bool
 	// oldestPod is the age of each kubelet identity's oldest pod.
 	oldestPod map[string]time.Duration
@@ -34,7 +34,8 @@ type Reader struct {
 // clockSlack allows for a pod whose creation is dated a little after kubelet's first reads for it.
 const clockSlack = time.Minute
 
-// StartupReads takes the user name of each token identity, and the time by upstream's clock.
+// StartupReads works out the Reads. users maps each identity that has a bearer token to its user name, and now is the
+// time by upstream's clock.
 func StartupReads(nodes []Node, starts startup.Starts, users map[string]string, now time.Time) Reads {
 	r := Reads{
 		keys: map[cache.Key]bool{}, Objects: map[cache.Key]Reader{},
@@ -44,13 +45,14 @@ func StartupReads(nodes []Node, starts startup.Starts, users map[string]string, 
 	for _, record := range starts.Pods {
 		for _, q := range record.Requests {
 			r.add(q)
-			// What is read with a token that a pod hands on, as to its CNI plugin, is read as other pods start.
+			// A pod may fetch a token for another program, such as its CNI plugin, which reads whenever other pods start.
 			unbounded[q.TokenUser()] = true
 		}
 	}
 	for _, record := range starts.Hosts {
 		for _, q := range record.Requests {
-			// Another daemon's lists stay for as long as it watches them. These two must keep theirs between two watches.
+			// A daemon's lists are kept anyway while it watches them. Those of kubelet and kube-proxy must also be kept
+			// between two watches.
 			if q.Query.Name != "" || q.ByNodeProgram() {
 				r.add(q)
 			}
@@ -84,8 +86,8 @@ func (r Reads) add(q startup.Request) {
 
 // Includes reports whether the entry is known to have been read at a start.
 //
-// Nothing says for which pod kubelet reads an object, so it counts for every pod that was there at the time. It stops
-// counting when upstream deletes the object or refuses it, as the Node authorizer does once no pod here uses it.
+// A request does not say for which pod kubelet reads an object, so the object counts for every pod that existed at the
+// time. It stops counting when upstream deletes it or refuses it, as the Node authorizer does once no pod here uses it.
 func (r Reads) Includes(e cache.Entry) bool {
 	id, query := e.Key.Identity, e.Key.Query
 	age, isKubelet := r.oldestPod[id]
@@ -93,7 +95,7 @@ func (r Reads) Includes(e cache.Entry) bool {
 		isKubelet && e.Single && e.Count > 0 && !query.Resource.IsEvents() && e.Idle < age
 }
 
-// MayInclude also holds for all that a pod has read if there is no telling which of it a start needs.
+// MayInclude is like Includes, but is also true for every entry of an identity whose start is not fully on record.
 func (r Reads) MayInclude(e cache.Entry) bool { return r.unbounded[e.Key.Identity] || r.Includes(e) }
 
 // IncludesIdentity reports whether a start needs the identity, even if that has no views.

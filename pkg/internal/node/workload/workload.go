@@ -1,4 +1,5 @@
 // Package workload reads, from the cache, which pods run on this node and what they need in order to start.
+// It never writes to the cache or asks upstream, and its reads do not count as use.
 package workload
 
 import (
@@ -32,14 +33,14 @@ type Node struct {
 	Unreadable bool
 }
 
-// NodeNameOf returns the node whose pods a query lists, all of them and whole.
+// NodeNameOf returns the node's name if the query lists all the pods of one node, as whole objects.
 func NodeNameOf(query request.Query) (string, bool) {
 	name, ok := strings.CutPrefix(query.Fields, "spec.nodeName=")
 	return name, ok && name != "" && !strings.Contains(name, ",") &&
 		query == request.Query{Resource: Pods, Form: request.Whole, Fields: query.Fields}
 }
 
-// Nodes returns the pod lists that the node's own identities hold. There is normally one: kubelet's.
+// Nodes returns the pod lists that are stored for the node's own identities. There is normally one: kubelet's.
 func Nodes(c *cache.Cache) []Node {
 	var nodes []Node
 	for _, entry := range c.Entries() {
@@ -67,14 +68,15 @@ type Reference struct {
 	Optional bool
 }
 
-// References returns what the pod's spec names, and the volumes behind its stored claims.
+// References returns the objects that the pod names, the volumes behind its stored claims, and their Secrets.
 func (n Node) References(c *cache.Cache, pod *corev1.Pod) []Reference {
 	references := specReferences(pod)
 	for _, reference := range references {
 		if reference.Query.Resource != Claims {
 			continue
 		}
-		if claim, ok := Get[corev1.PersistentVolumeClaim](c, n, reference.Query); ok && claim.Spec.VolumeName != "" {
+		claim, ok := Get[corev1.PersistentVolumeClaim](c, n, reference.Query)
+		if ok && claim.Spec.VolumeName != "" {
 			volume := request.Query{Resource: Volumes, Form: request.Whole, Name: claim.Spec.VolumeName}
 			references = append(append(references, Reference{Query: volume}), n.volumeReferences(c, volume)...)
 		}
@@ -82,7 +84,7 @@ func (n Node) References(c *cache.Cache, pod *corev1.Pod) []Reference {
 	return references
 }
 
-// Get decodes an object that is stored for the node's kubelet.
+// Get decodes an object that is stored for the node's kubelet. If there is none, it returns an empty one and false.
 func Get[T any, P interface {
 	*T
 	scheme.Message
@@ -99,15 +101,17 @@ func (n Node) volumeReferences(c *cache.Cache, query request.Query) []Reference 
 		return nil
 	}
 	var references []Reference
-	for _, secret := range []*corev1.SecretReference{volume.Spec.CSI.NodeStageSecretRef, volume.Spec.CSI.NodePublishSecretRef} {
-		if secret != nil {
-			references = append(references, Reference{Query: request.Query{Resource: Secrets, Form: request.Whole, Namespace: secret.Namespace, Name: secret.Name}})
+	csi := volume.Spec.CSI
+	for _, ref := range []*corev1.SecretReference{csi.NodeStageSecretRef, csi.NodePublishSecretRef} {
+		if ref != nil {
+			secret := request.Query{Resource: Secrets, Form: request.Whole, Namespace: ref.Namespace, Name: ref.Name}
+			references = append(references, Reference{Query: secret})
 		}
 	}
 	return references
 }
 
-// Needed returns the keys of all that the nodes' pods refer to.
+// Needed returns the key of each object that the nodes' pods refer to, with the client to fetch it for.
 func Needed(c *cache.Cache, nodes []Node) map[cache.Key]cache.Client {
 	needed := map[cache.Key]cache.Client{}
 	for _, node := range nodes {

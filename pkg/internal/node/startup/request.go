@@ -20,14 +20,14 @@ import (
 // maxRequestBytes bounds one request, with its body.
 const maxRequestBytes = 16 << 10
 
-// matters reports whether a client may depend on the same answer at its next start.
-func matters(o request.Outcome) bool {
+// mayBeNeeded reports whether a client may depend on getting the same answer at its next start.
+func mayBeNeeded(o request.Outcome) bool {
 	switch {
 	case o.Continue != "", o.DryRun, o.Verb == request.Health, replay.HoldsToken(o.Info):
 		return false
 	case isWrite(o.Info):
 		// A client that started in spite of a refused write can do without it.
-		return (o.Succeeded() || o.Verb == request.Create && o.Code == http.StatusConflict) && !isReport(o)
+		return (o.Succeeded() || o.Verb == request.Create && o.Code == http.StatusConflict) && !isInformational(o)
 	}
 	return o.Succeeded() || o.Code == http.StatusForbidden || o.Code == http.StatusNotFound
 }
@@ -42,9 +42,9 @@ func isWrite(info *request.Info) bool {
 	return false
 }
 
-// isReport recognizes the writes that only tell of a program's state: Events, and conditions on a Node, such as the
-// NetworkUnavailable that flannel and Calico set at each start. They log a failure of these, and carry on.
-func isReport(o request.Outcome) bool {
+// isInformational recognizes the writes that only tell of a program's state: Events, and conditions on a Node, such as
+// the NetworkUnavailable that flannel and Calico set at each start. Programs log a failure of these, and carry on.
+func isInformational(o request.Outcome) bool {
 	if o.Query.Resource.IsEvents() {
 		return true
 	}
@@ -59,38 +59,44 @@ func isReport(o request.Outcome) bool {
 	return slices.Equal(slices.Collect(maps.Keys(patch["status"])), []string{"conditions"})
 }
 
-// describe returns the request as it is recorded. Its body is nil unless a rehearsal needs that.
-func (r *Recorder) describe(o request.Outcome) Request {
-	q := Request{
-		Saved: request.Save(o.Info, o.HTTP), Identity: o.Identity, User: o.User, IsNodeIdentity: o.IsNodeIdentity,
-		Verb: o.Verb, Query: o.Query, Subresource: o.Subresource, Code: o.Code, At: time.Now(),
-	}
+// effectOf returns what a write did, and "" for any other request.
+func effectOf(o request.Outcome, bootID string) Effect {
 	switch {
 	case !isWrite(o.Info):
-		if o.Verb == request.Create {
-			q.Body = bytes.Clone(o.Body)
-		}
+		return ""
 	case o.Query.Resource.IsLeases() && o.Query.Namespace != corev1.NamespaceNodeLease && o.Query.Name != "":
-		q.Effect = Renewal
-	case r.options.BootID != "" && bytes.Contains(o.Body, []byte(r.options.BootID)) && !putsNode(o):
-		q.Effect = ChangeAtBoot
-	case o.Code == http.StatusConflict:
-		// Only the name matters to the answer.
+		return Renewal
+	case bootID != "" && bytes.Contains(o.Body, []byte(bootID)) && !putsNode(o):
+		return ChangeAtBoot
+	case o.Code == http.StatusConflict, o.Unchanged:
+		return NoChange
+	}
+	return Change
+}
+
+// newRequest returns the request as it is recorded. It has a body only if check needs one to make the request again.
+func newRequest(o request.Outcome, options Options) Request {
+	effect := effectOf(o, options.BootID)
+	q := Request{
+		Saved: request.Save(o.Info, o.HTTP), Identity: o.Identity, User: o.User, IsNodeIdentity: o.IsNodeIdentity,
+		Verb: o.Verb, Query: o.Query, Subresource: o.Subresource, Code: o.Code, At: time.Now(), Effect: effect,
+	}
+	switch {
+	case effect == "" && o.Verb == request.Create:
+		q.Body = bytes.Clone(o.Body)
+	case effect == NoChange && o.Code == http.StatusConflict:
+		// The answer to a create of an object that exists depends only on its name.
 		created, _ := noop.CreatedBy(o.Info, q.ContentType, o.Body)
 		q.Body, _ = json.Marshal(map[string]map[string]string{"metadata": {"name": created.Name}})
-		q.Effect, q.Query, q.ContentType = NoChange, created, wire.MediaJSON
-	case !o.Unchanged:
-		q.Effect = Change
-	// An update sends back what the client has just read, so its body says nothing of the next one.
-	case o.Verb == request.Update, !r.options.Stores(o.Query.Resource.String()):
-		q.Effect = NoChange
-	default:
-		q.Effect, q.Body = NoChange, withoutVersion(o.Body)
+		q.Query, q.ContentType = created, wire.MediaJSON
+	// An update sends back what the client has just read, so its body says nothing about the next one.
+	case effect == NoChange && o.Verb != request.Update && options.Stores(o.Query.Resource.String()):
+		q.Body = withoutVersion(o.Body)
 	}
 	return q
 }
 
-// putsNode recognizes a body in which the boot ID is kubelet's doing, and not the client's.
+// putsNode recognizes an update of a whole Node. Its body has the boot ID only because kubelet put that in the Node.
 func putsNode(o request.Outcome) bool {
 	return o.Verb == request.Update && o.Query.Resource == request.Core("nodes")
 }
@@ -98,7 +104,8 @@ func putsNode(o request.Outcome) bool {
 // withoutVersion drops a patch's precondition, which the client takes from a fresh read at each start.
 func withoutVersion(patch []byte) []byte {
 	var members, metadata map[string]json.RawMessage
-	if json.Unmarshal(patch, &members) != nil || json.Unmarshal(members["metadata"], &metadata) != nil || metadata["resourceVersion"] == nil {
+	if json.Unmarshal(patch, &members) != nil || json.Unmarshal(members["metadata"], &metadata) != nil ||
+		metadata["resourceVersion"] == nil {
 		return bytes.Clone(patch)
 	}
 	delete(metadata, "resourceVersion")
@@ -107,13 +114,13 @@ func withoutVersion(patch []byte) []byte {
 	return patch
 }
 
-// sameAs reports whether two requests ask the same, and so stand once in a record.
+// sameAs reports whether two requests ask the same thing, in which case a record holds only one of them.
 func (q Request) sameAs(other Request) bool {
 	if q.Verb != other.Verb || q.Query != other.Query || q.Subresource != other.Subresource || q.Effect != other.Effect ||
 		q.Identity != other.Identity || q.UserAgent != other.UserAgent || !bytes.Equal(q.Body, other.Body) {
 		return false
 	}
-	// A request for no resource has only its path to go by.
+	// A request that names no resource, such as one for discovery, is told apart by its path and Accept header.
 	return q.Query.Resource.Plural != "" || q.Path() == other.Path() && q.Accept == other.Accept
 }
 
