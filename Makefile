@@ -37,8 +37,8 @@ test-new:
 test-node:
 	test/node/run.sh
 
+# golangci-lint includes go vet's analyzers, as govet.
 lint:
-	$(GO) vet -tags node,faults,install ./...
 	linter=$$(test/assets.sh --tool golangci-lint) && "$$linter" run --build-tags node,faults,install ./... && \
 		cd test/csi && "$$linter" run ./...
 
