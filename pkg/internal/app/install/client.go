@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 )
 
-// client makes requests as the node.
+// client makes requests with the node's client certificate.
 type client struct {
 	http.Client
 	server, nodeName string
@@ -45,7 +45,9 @@ func newClient(path string) (*client, error) {
 		return nil, fmt.Errorf("kubeconfig %s has no node certificate; install by hand as docs/install.md says", f.Path)
 	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{
-		Certificates: []tls.Certificate{*pair}, ServerName: f.Cluster.TLSServerName, InsecureSkipVerify: f.Cluster.InsecureSkipTLSVerify,
+		Certificates:       []tls.Certificate{*pair},
+		ServerName:         f.Cluster.TLSServerName,
+		InsecureSkipVerify: f.Cluster.InsecureSkipTLSVerify,
 	}}
 	if authority != nil {
 		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
@@ -58,7 +60,7 @@ func newClient(path string) (*client, error) {
 	return c, nil
 }
 
-// do accepts only what the API server itself said.
+// do decodes the response into into. An answer from Holdfast's cache is an error, since it proves no connection.
 func (c *client) do(ctx context.Context, method, path string, into any) error {
 	req, err := http.NewRequestWithContext(ctx, method, c.server+path, nil)
 	if err != nil {
@@ -76,7 +78,7 @@ func (c *client) do(ctx context.Context, method, path string, into any) error {
 		return fmt.Errorf("%s %s: %w", method, path, errNotFound)
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		var status metav1.Status
-		_ = json.NewDecoder(resp.Body).Decode(&status) // The code alone will do.
+		_ = json.NewDecoder(resp.Body).Decode(&status) // If the body is no Status, the code is enough.
 		return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, status.Message)
 	case resp.Header.Get("X-Holdfast-Source") != "":
 		return errors.New("the answer came from the cache, so Holdfast does not reach the API server")

@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
 )
 
-// file is a text file, or a symbolic link if Link is set.
+// file is a text file, or a symbolic link if Link is set. The order of its fields is part of setup.digest.
 type file struct {
 	Path    string      `json:"path"`
 	Content string      `json:"content,omitempty"`
@@ -21,7 +21,7 @@ type file struct {
 	Link    string      `json:"link,omitempty"`
 }
 
-func (f file) isInPlace() bool {
+func (f file) isUpToDate() bool {
 	if f.Link != "" {
 		target, _ := os.Readlink(f.Path)
 		return target == f.Link
@@ -35,14 +35,14 @@ func (f file) write() error {
 		return writeFile(f.Path, []byte(f.Content), f.Mode)
 	}
 	dir := filepath.Dir(f.Path)
-	aside := filepath.Join(dir, "."+filepath.Base(f.Path)+".new")
-	if err := errors.Join(makeDir(dir), os.RemoveAll(aside)); err != nil {
+	temp := filepath.Join(dir, "."+filepath.Base(f.Path)+".new")
+	if err := errors.Join(atomicfile.MkdirAll(dir, 0o755), os.RemoveAll(temp)); err != nil {
 		return err
 	}
-	if err := os.Symlink(f.Link, aside); err != nil {
+	if err := os.Symlink(f.Link, temp); err != nil {
 		return err
 	}
-	return atomicfile.Rename(aside, f.Path)
+	return atomicfile.Rename(temp, f.Path)
 }
 
 func (f file) remove() error {
@@ -50,32 +50,20 @@ func (f file) remove() error {
 		return err
 	}
 	dir := filepath.Dir(f.Path)
-	// A drop-in's folder goes with its last file. Rmdir refuses any other.
-	if filepath.Ext(dir) == ".d" && syscall.Rmdir(dir) == nil {
-		dir = filepath.Dir(dir)
+	if filepath.Ext(dir) == ".d" {
+		// Remove a drop-in folder with its last file. Rmdir fails if the folder is not empty.
+		if err := syscall.Rmdir(dir); err == nil {
+			dir = filepath.Dir(dir)
+		}
 	}
 	return atomicfile.SyncDir(dir)
 }
 
 func writeFile(path string, content []byte, mode fs.FileMode) error {
-	if err := makeDir(filepath.Dir(path)); err != nil {
+	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	return atomicfile.Write(path, content, mode)
-}
-
-// makeDir is os.MkdirAll that survives a power cut.
-func makeDir(path string) error {
-	if exists(path) {
-		return nil
-	}
-	if err := makeDir(filepath.Dir(path)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(path, 0o755); err != nil {
-		return err
-	}
-	return atomicfile.SyncDir(filepath.Dir(path))
 }
 
 func exists(path string) bool {

@@ -1,5 +1,9 @@
 // Package install puts Holdfast between a node's kubelet and its API server, and takes it out again.
-// The command line and the DaemonSet both come here, so both leave the same files.
+// The command line and the DaemonSet both use it, so both leave the same files.
+//
+// It owns /opt/holdfast, holdfast.service and one drop-in of kubelet.service. It may not change kubelet's own
+// kubeconfig or the operator's config file, or delete the cache. A run may be killed at any step: the next one
+// continues from the record on disk.
 package install
 
 import (
@@ -10,16 +14,17 @@ import (
 	"time"
 )
 
-// DefaultTimeout also bounds the steps that wait for no program, and is the least that a rollback waits.
+// DefaultTimeout is the default of Options.Timeout. It also bounds the steps that wait for no program, and is the least
+// that a rollback waits for one.
 const DefaultTimeout = 2 * time.Minute
 
 // Options are what the operator chooses.
 type Options struct {
 	// DryRun prints the steps and takes none.
 	DryRun bool
-	// Force goes on when a program cannot be seen to come back.
+	// Force continues with a warning when a program does not come back after its restart.
 	Force bool
-	// RestartAddons restarts the add-ons that need a new start under Holdfast.
+	// RestartAddons restarts the add-ons that must start once more before they can start offline.
 	RestartAddons bool
 	// Timeout bounds the wait for each program.
 	Timeout time.Duration
@@ -37,10 +42,10 @@ type Installer struct {
 	record  *record
 	// steps counts the steps taken, or printed in a dry run.
 	steps int
-	// forced is set once a failed check has been passed over.
+	// forced is set once Force has let the run continue past a failed step.
 	forced bool
-	// kubeletIsFresh is set once this run has restarted kubelet.
-	kubeletIsFresh bool
+	// kubeletRestarted is set once this run has restarted kubelet.
+	kubeletRestarted bool
 }
 
 // New returns an Installer of the running program on this machine.
@@ -51,7 +56,7 @@ func New(o Options) *Installer {
 // Install brings the node to this program and the present settings. If that
 // fails, it returns the node to the last install that worked, or to none.
 func (in *Installer) Install(ctx context.Context) error {
-	release, err := in.begin(ctx)
+	release, err := in.lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -60,13 +65,13 @@ func (in *Installer) Install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A DaemonSet's pod gets here at every boot, so this much needs no network.
+	// The DaemonSet's pod runs this at every boot, so a node that is up to date must not need the network.
 	if !in.isCurrent(ctx, want) {
 		if err := in.refuseForeignFiles(want); err != nil {
 			return err
 		}
-		if err := in.ask(ctx, want.Direct); err != nil {
-			return fmt.Errorf("cannot ask the API server about this node, so nothing was changed: %w", err)
+		if err := in.checkAPIServer(ctx, want.Direct); err != nil {
+			return err
 		}
 		if err := in.apply(ctx, want); err != nil {
 			return in.rollBack(ctx, err)
@@ -76,17 +81,17 @@ func (in *Installer) Install(ctx context.Context) error {
 	if err := in.commit(want); err != nil {
 		return err
 	}
-	// The install stands whatever becomes of the add-ons.
-	if err := in.leadAddons(ctx, want); err != nil {
+	// A failure of an add-on does not roll the install back.
+	if err := in.handleAddons(ctx, want); err != nil {
 		return fmt.Errorf("the install is complete, but its add-ons are not: %w", err)
 	}
 	switch {
 	case in.steps == 0, !changed && !in.DryRun:
-		in.say("Holdfast is installed already.")
+		in.print("Holdfast is installed already.")
 	case in.RestartAddons:
-		in.conclude("Holdfast is installed.")
+		in.printResult("Holdfast is installed.")
 	default:
-		in.conclude("Holdfast is installed. Run holdfast check to see whether this node could reboot offline.")
+		in.printResult("Holdfast is installed. Run holdfast check to see whether this node could reboot offline.")
 	}
 	return nil
 }
@@ -96,31 +101,32 @@ func (in *Installer) StateDir() string { return in.record.Good.StateDir }
 
 // Uninstall points the node straight at its API server again. The cache stays.
 func (in *Installer) Uninstall(ctx context.Context) error {
-	release, err := in.begin(ctx)
+	release, err := in.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
 	last := in.record.Last
 	if last == nil {
-		in.say("Holdfast is not installed.")
+		in.print("Holdfast is not installed.")
 		return in.removeHome()
 	}
 	if !in.Force {
-		if err := in.ask(ctx, last.Direct); err != nil {
-			return fmt.Errorf("cannot ask the API server about this node, so nothing was changed: %w; wait for it, or pass --force", err)
+		if err := in.checkAPIServer(ctx, last.Direct); err != nil {
+			return fmt.Errorf("%w; wait for it, or pass --force", err)
 		}
 	}
 	if err := in.remove(ctx, last); err != nil {
 		return fmt.Errorf("%w; run holdfast uninstall again, if need be with --force", err)
 	}
-	in.conclude("Holdfast is uninstalled. Its cache, which holds this node's Secrets, is still in " + last.StateDir + ".")
+	in.printResult("Holdfast is uninstalled. " +
+		"Its cache, which holds this node's Secrets, is still in " + last.StateDir + ".")
 	return nil
 }
 
 func (in *Installer) rollBack(ctx context.Context, cause error) error {
-	in.say("Rolling back: " + cause.Error())
-	// The first signal asks for this; a second one ends the process.
+	in.print("Rolling back: " + cause.Error())
+	// A signal may have caused the rollback, and must not cancel it too. A second signal ends the process.
 	ctx = context.WithoutCancel(ctx)
 	in.Timeout = max(in.Timeout, DefaultTimeout)
 	var err error
@@ -128,7 +134,8 @@ func (in *Installer) rollBack(ctx context.Context, cause error) error {
 	case r.Good != nil:
 		// Stopping halfway could leave kubelet and Holdfast with different settings.
 		in.Force = true
-		if err = in.apply(ctx, r.Good); err == nil && in.forced {
+		err = in.apply(ctx, r.Good)
+		if err == nil && in.forced {
 			err = errors.New("the last install's files are back, but were not seen to work")
 		} else if err == nil {
 			err = in.commit(r.Good)
@@ -142,54 +149,12 @@ func (in *Installer) rollBack(ctx context.Context, cause error) error {
 	return fmt.Errorf("%w; the changes were rolled back", cause)
 }
 
-// step announces one change to the node, and makes it.
-func (in *Installer) step(ctx context.Context, what string, do func(context.Context) error) error {
-	return in.stepWithin(ctx, DefaultTimeout, what, do)
-}
-
-func (in *Installer) stepWithin(ctx context.Context, limit time.Duration, what string, do func(context.Context) error) error {
-	if ctx.Err() != nil {
-		return errors.New("interrupted")
-	}
-	in.steps++
-	in.say("- " + what)
-	if in.DryRun {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	switch err := do(ctx); {
-	case err == nil:
-		return nil
-	case errors.Is(ctx.Err(), context.Canceled):
-		return errors.New("interrupted")
-	default:
-		return fmt.Errorf("%s: %w", what, err)
-	}
-}
-
-// check is a step that depends on another program, and so may be forced.
-func (in *Installer) check(ctx context.Context, what string, do func(context.Context) error) error {
-	err := in.stepWithin(ctx, in.Timeout, what, do)
-	if err != nil && in.Force && ctx.Err() == nil {
-		in.say("Warning: " + err.Error())
-		in.forced = true
-		return nil
-	}
-	return err
-}
-
-func (in *Installer) ask(ctx context.Context, kubeconfig string) error {
+// checkAPIServer must pass before the first change, since only the API server can show that kubelet has come back.
+func (in *Installer) checkAPIServer(ctx context.Context, kubeconfig string) error {
 	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
 	defer cancel()
-	return in.node.reach(ctx, kubeconfig)
-}
-
-func (in *Installer) conclude(message string) {
-	if in.DryRun {
-		message = "This was a dry run: nothing was changed."
+	if err := in.node.reach(ctx, kubeconfig); err != nil {
+		return fmt.Errorf("cannot ask the API server about this node, so nothing was changed: %w", err)
 	}
-	in.say(message)
+	return nil
 }
-
-func (in *Installer) say(line string) { _, _ = fmt.Fprintln(in.Out, line) }

@@ -212,7 +212,7 @@ func TestSignalRollsBack(t *testing.T) {
 
 func TestRunsTakeTurns(t *testing.T) {
 	m := newMachine(t)
-	release, err := m.installer(Options{}).begin(t.Context())
+	release, err := m.installer(Options{}).lock(t.Context())
 	m.must(err)
 	waited := false
 	m.onLine = func(line string) {
@@ -281,6 +281,19 @@ func TestInlineCertificate(t *testing.T) {
 			if f.Cluster.Server != server || f.User.ClientCertificate != wantPath || string(f.User.ClientCertificateData) != wantData || info.Mode() != 0o600 {
 				t.Errorf("with rotation %t, %s (%s) has %s and %+v", rotates, path, info.Mode(), f.Cluster.Server, f.User)
 			}
+		}
+	}
+}
+
+// A digest that differs from the one in a node's record would restart kubelet and kube-proxy at the next upgrade.
+func TestDigestsAreThoseOfTheFirstRelease(t *testing.T) {
+	s := &setup{
+		Service: []file{{Path: "a", Content: "b", Mode: 0o600}}, Kubelet: []file{{Link: "c"}}, Through: file{Path: "t"},
+		KubeProxy: true, StateDir: t.TempDir(),
+	}
+	for program, want := range map[string]string{holdfastUnit: "7b9dda6b87cd88a8", kubeletUnit: "d64111a65afe66a6"} {
+		if got := s.digest(program); got != want {
+			t.Errorf("%s: got %s, want %s", program, got, want)
 		}
 	}
 }

@@ -10,12 +10,12 @@ const (
 	kubeletUnit  = "kubelet.service"
 )
 
-// paths is the root of the node's file system.
+// paths locates the installer's files under a root folder, which is / except in tests.
 type paths string
 
 func (p paths) join(parts ...string) string { return filepath.Join(string(p), filepath.Join(parts...)) }
 
-// home holds all that is installed, but for systemd's files.
+// home is the folder of all that is installed, except systemd's files.
 func (p paths) home(parts ...string) string { return p.join("opt/holdfast", filepath.Join(parts...)) }
 
 func (p paths) systemd(parts ...string) string {
@@ -24,9 +24,10 @@ func (p paths) systemd(parts ...string) string {
 
 func (p paths) record() string { return p.home("record.json") }
 
+// upstreamCopy is the kubeconfig that Holdfast uses if kubelet's has its certificate inline.
 func (p paths) upstreamCopy() string { return p.home("upstream.conf") }
 
-// version keeps each binary apart, so that a rollback finds the last one.
+// version is the path of one binary. Each has its own folder, so that the previous one is still there for a rollback.
 func (p paths) version(digest string) string { return p.home("versions", digest, "holdfast") }
 
 func (p paths) rotatingCertificate() string {

@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// poll repeats check until it passes. When ctx ends, it returns the last failure.
+// poll repeats check until it passes. When ctx ends it returns the last failure, which tells the operator more than
+// the bare timeout that apimachinery's wait package would return.
 func poll(ctx context.Context, check func(context.Context) error) error {
 	var last error
 	for {

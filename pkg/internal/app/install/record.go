@@ -12,32 +12,34 @@ import (
 	"syscall"
 )
 
-// record is what lets a run take over from one that was cut short at any point.
-// Later versions read it, so its keys are a released surface.
+// record is the installer's state on disk, from which a run continues after one that was killed.
+// Later versions read it, so its JSON keys must not change.
 type record struct {
 	// Good is the last install that worked, and Last the last that was begun.
 	Good *setup `json:"good,omitempty"`
 	Last *setup `json:"last,omitempty"`
-	// Running holds, for each program, the digest of the setup that it was seen to
-	// work with, or unsettled. A program that is as it was before any install has none.
+	// Running maps each program to the digest of the setup that it was seen to work with, or to inProgress.
+	// A program that the installer has not touched, or has restored, has no entry.
 	Running map[string]string `json:"running"`
 	// Addresses are those that pod access may have given the node.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 }
 
-const unsettled = "unsettled"
+// inProgress stands in for the digest of a program that is being changed.
+const inProgress = "unsettled"
 
-// begin waits for any other run to end, and reads the record.
-func (in *Installer) begin(ctx context.Context) (release func(), err error) {
-	// This folder is always there, and is the same one inside the DaemonSet's pod.
-	lock, err := os.Open(in.paths.systemd())
+// lock waits for any other run to end, and then reads the record.
+func (in *Installer) lock(ctx context.Context) (release func(), err error) {
+	// The lock is on systemd's folder, which exists before any install and is mounted into the DaemonSet's pod.
+	dir, err := os.Open(in.paths.systemd())
 	if err != nil {
 		return nil, fmt.Errorf("%w; this needs a node that runs systemd", err)
 	}
-	release = func() { _ = lock.Close() }
-	take := func(context.Context) error { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
-	if err = take(ctx); errors.Is(err, syscall.EWOULDBLOCK) {
-		in.say("Waiting for another holdfast install or uninstall to end.")
+	release = func() { _ = dir.Close() }
+	take := func(context.Context) error { return syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
+	err = take(ctx)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		in.print("Waiting for another holdfast install or uninstall to end.")
 		err = poll(ctx, take)
 	}
 	if err == nil {
@@ -52,14 +54,17 @@ func (in *Installer) begin(ctx context.Context) (release func(), err error) {
 
 func (in *Installer) load() error {
 	in.record = &record{Running: map[string]string{}}
-	data, err := os.ReadFile(in.paths.record())
+	path := in.paths.record()
+	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(data, in.record); err != nil || in.record.Last == nil || in.record.Running == nil {
-		return fmt.Errorf("%s is damaged; restore it, or undo the install by hand as docs/install.md says", in.paths.record())
+	err = json.Unmarshal(data, in.record)
+	if err != nil || in.record.Last == nil || in.record.Running == nil {
+		return fmt.Errorf("%s is damaged; restore it, or undo the install by hand as docs/install.md says", path)
 	}
 	return nil
 }
@@ -72,18 +77,20 @@ func (in *Installer) save() error {
 	if err != nil {
 		return err
 	}
-	// A kubeconfig in it may hold a key.
-	if f := (file{Path: in.paths.record(), Content: string(data), Mode: 0o600}); !f.isInPlace() {
+	// Only root may read it, since a kubeconfig in it may hold a private key.
+	if f := (file{Path: in.paths.record(), Content: string(data), Mode: 0o600}); !f.isUpToDate() {
 		return f.write()
 	}
 	return nil
 }
 
-// mark notes what the programs run with. An empty digest means as before any install.
-func (in *Installer) mark(digest string, programs ...string) error {
+// setRunning saves the digest of what the programs run with. An empty digest removes their entries.
+func (in *Installer) setRunning(digest string, programs ...string) error {
 	for _, program := range programs {
-		if in.record.Running[program] = digest; digest == "" {
+		if digest == "" {
 			delete(in.record.Running, program)
+		} else {
+			in.record.Running[program] = digest
 		}
 	}
 	return in.save()
@@ -104,14 +111,15 @@ func (in *Installer) commit(s *setup) error {
 	return err
 }
 
-// removeHome takes the record last, and leaves any file that is not the installer's.
+// removeHome removes the record last, so that a killed run can be repeated. It leaves files that it did not write.
 func (in *Installer) removeHome() error {
 	if in.DryRun {
 		return nil
 	}
 	if in.record.Last != nil {
-		// An earlier install may have needed the copy, even if the last did not.
-		if err := errors.Join(os.RemoveAll(in.paths.home("versions")), os.RemoveAll(in.paths.upstreamCopy())); err != nil {
+		// An earlier install may have written upstreamCopy, even if the last did not.
+		err := errors.Join(os.RemoveAll(in.paths.home("versions")), os.RemoveAll(in.paths.upstreamCopy()))
+		if err != nil {
 			return err
 		}
 		_ = syscall.Rmdir(in.paths.home("bin"))

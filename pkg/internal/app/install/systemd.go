@@ -11,7 +11,7 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// units is the node's service manager.
+// units is the node's service manager. Tests replace it.
 type units interface {
 	describe(ctx context.Context, unit string) (service, error)
 	reload(ctx context.Context) error
@@ -26,7 +26,8 @@ type service struct {
 	command, environment []string
 }
 
-// systemd talks to PID 1 on its own socket, so it needs neither systemctl nor a D-Bus daemon, nor to share the node's namespaces.
+// systemd talks to PID 1 on its private socket. So it works from a pod that has only that socket mounted, with no
+// systemctl and no D-Bus daemon.
 type systemd struct{}
 
 const (
@@ -44,7 +45,8 @@ func withBus(ctx context.Context, use func(bus) error) error {
 		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))})
 	}
 	if err == nil {
-		// A first call that arrives together with the end of the handshake can lie unread until more follows.
+		// If the first call arrives together with the end of the handshake, systemd may leave it unread until more bytes
+		// follow. So ping until it answers.
 		err = poll(ctx, func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 			defer cancel()
@@ -61,16 +63,17 @@ func (b bus) manage(ctx context.Context, method string, args ...any) *dbus.Call 
 	return b.Object(systemdName, managerPath).CallWithContext(ctx, systemdName+".Manager."+method, 0, args...)
 }
 
-// property reads one property of a unit, whose kind is Unit or Service.
+// property reads one property of a unit. kind names the D-Bus interface that has it: Unit or Service.
 func (b bus) property(ctx context.Context, unit, kind, name string, into any) error {
 	var path dbus.ObjectPath
 	if err := b.manage(ctx, "LoadUnit", unit).Store(&path); err != nil {
 		return err
 	}
-	return b.Object(systemdName, path).CallWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, systemdName+"."+kind, name).Store(into)
+	const get = "org.freedesktop.DBus.Properties.Get"
+	return b.Object(systemdName, path).CallWithContext(ctx, get, 0, systemdName+"."+kind, name).Store(into)
 }
 
-// runJob returns the unit's state once it has no job left.
+// runJob starts a job, such as RestartUnit, waits until the unit has none left, and returns the unit's ActiveState.
 func (b bus) runJob(ctx context.Context, method, unit string) (state string, err error) {
 	if err := b.manage(ctx, method, unit, "replace").Err; err != nil {
 		return "", err
@@ -82,7 +85,8 @@ func (b bus) runJob(ctx context.Context, method, unit string) (state string, err
 		}
 		if err := b.property(ctx, unit, "Unit", "Job", &job); err != nil {
 			return err
-		} else if job.ID != 0 {
+		}
+		if job.ID != 0 {
 			return fmt.Errorf("systemd has not finished; see journalctl -u %s", unit)
 		}
 		return b.property(ctx, unit, "Unit", "ActiveState", &state)
@@ -99,7 +103,7 @@ func (systemd) describe(ctx context.Context, unit string) (s service, err error)
 			b.property(ctx, unit, "Service", "Environment", &s.environment),
 			b.property(ctx, unit, "Service", "ExecStart", &commands))
 	})
-	// Each command is its program, its arguments, and then how it last ran.
+	// Each entry of ExecStart is a tuple: the path of the program, its arguments, and then facts about its last run.
 	if len(commands) > 0 && len(commands[0]) > 1 {
 		s.command, _ = commands[0][1].([]string)
 	}

@@ -15,9 +15,6 @@ import (
 //go:embed holdfast.service
 var serviceUnit string
 
-// argumentsVariable is where kubeadm's packages name kubelet's kubeconfigs. kubeadm upgrade leaves it alone.
-const argumentsVariable = "KUBELET_KUBECONFIG_ARGS"
-
 func serviceDropIn(program, settings string, c *config.Config) string {
 	text := generated + fmt.Sprintf(`[Unit]
 RequiresMountsFor=%[1]s %[3]s
@@ -28,6 +25,7 @@ ExecStart=%[1]s serve --config %[2]s
 ReadWritePaths=%[3]s
 `, quote(program), quote(settings), quote(c.StateDir))
 	if c.StateDir != config.DefaultStateDir {
+		// An empty value keeps systemd from creating the default folder.
 		text += "StateDirectory=\n"
 	}
 	if c.PodAccess {
@@ -47,12 +45,12 @@ Environment=%[2]s
 `, holdfastUnit, quote(argumentsVariable+"="+arguments))
 }
 
-// quote makes text one word of a unit file, with no specifier in it.
+// quote makes text one word of a unit file, and escapes the % that would start a specifier.
 func quote(text string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, `%`, `%%`).Replace(text) + `"`
 }
 
-// checkUnitText refuses what quote cannot protect.
+// checkUnitText refuses text that quote cannot make safe, such as a newline.
 func checkUnitText(text string) error {
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
 		return fmt.Errorf("%q cannot go into a systemd unit; use only printable UTF-8", text)

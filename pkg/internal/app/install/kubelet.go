@@ -1,0 +1,50 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// argumentsVariable is the environment variable in which kubeadm's drop-in passes kubelet its kubeconfig flags.
+// kubeadm upgrade does not change it.
+const argumentsVariable = "KUBELET_KUBECONFIG_ARGS"
+
+// kubeconfigFlag is appended to kubelet's own arguments. kubelet uses the last --kubeconfig, and a later install can
+// still find the original in the first.
+func kubeconfigFlag(path string) string { return " --kubeconfig=" + path }
+
+// kubeletArguments returns the value of argumentsVariable as it is without Holdfast.
+func (in *Installer) kubeletArguments(ctx context.Context, through string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
+	defer cancel()
+	kubelet, err := in.units.describe(ctx, kubeletUnit)
+	if err != nil {
+		return "", err
+	}
+	if len(kubelet.command) == 0 {
+		return "", fmt.Errorf("this machine has no %s; join it to a cluster first", kubeletUnit)
+	}
+	isUsed := slices.Contains(kubelet.command, "$"+argumentsVariable)
+	for _, variable := range kubelet.environment {
+		if value, ok := strings.CutPrefix(variable, argumentsVariable+"="); ok && isUsed {
+			return strings.TrimSuffix(value, kubeconfigFlag(through)), nil
+		}
+	}
+	return "", fmt.Errorf("%s does not use $%s, as kubeadm's does; install by hand as docs/install.md says",
+		kubeletUnit, argumentsVariable)
+}
+
+func kubeconfigIn(arguments string) (string, error) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	path := flags.String("kubeconfig", "", "")
+	err := flags.Parse(strings.Fields(arguments))
+	if err != nil || !strings.HasPrefix(*path, "/") {
+		return "", fmt.Errorf("kubelet's $%s has no --kubeconfig with a full path; move that flag there", argumentsVariable)
+	}
+	return *path, nil
+}
