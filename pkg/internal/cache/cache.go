@@ -1,18 +1,22 @@
-// Package cache keeps views: true snapshots of what upstream held for one
-// identity's query. Recording never blocks. Each decision about order and
-// continuity is made by the store's writer, against what is really stored, so
-// a lost write shows up as a gap and is mended like one.
+// Package cache keeps views: true snapshots of what upstream held for one identity's query.
+//
+// Recording never waits for the disk. It queues a change, and the store's writer applies the changes in order, against
+// what is really stored (apply.go). A write that is lost therefore shows up as a gap, and is repaired like any other.
+//
+// The catalog indexes the views, with one lock for each identity and resource (catalog.go, family.go). The
+// listReqCollector decides which lists are stored, quota how much, and denials who may no longer read them. No lock is
+// held during logging, a caller's function or a scan of all views.
+//
+// The package may not talk to upstream or import the packages that do. It only marks a view as stale (state.go).
 package cache
 
 import (
 	"context"
 	"log/slog"
-	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
@@ -20,7 +24,7 @@ import (
 type Client struct {
 	Identity  string
 	UserAgent string
-	// IsNodeIdentity identities are the node's own, which no pod can crowd out.
+	// IsNodeIdentity is set for the node's own identities, whose views no pod can crowd out.
 	IsNodeIdentity bool
 
 	background bool
@@ -38,160 +42,82 @@ type Key struct {
 	Query    request.Query `json:"query"`
 }
 
-// family is one identity's views of one resource.
-type family struct {
-	identity string
-	resource request.Resource
-}
-
-func (k Key) family() family { return family{k.Identity, k.Query.Resource} }
-
-func (k Key) in(form request.Form) Key { return Key{k.Identity, k.Query.In(form)} }
-
-// Cache is the catalog of views, and the way in and out of them.
+// Cache is the way into and out of the views.
 type Cache struct {
-	store      *store.Store
-	log        *slog.Logger
-	budget     int64
-	shapeTable *store.Table[shapeRow]
+	*restMapper
+	*highWaterMarks
+	denials
 
-	mu    sync.Mutex
-	views map[Key]*view
-	// lists indexes the views that can hold more than one name.
-	lists     map[family][]*view
-	shapes    map[request.Resource]RESTMapping
-	highWater map[request.Resource]wire.RV
-	usage     usage
-	collector listReqCollector
-	policy    Policy
+	store     *store.Store
+	log       *slog.Logger
+	catalog   *catalog
+	applier   *applier
+	collector *listReqCollector
+	quota     *quota
+	paused    *pausedLists
 	clock     onlineClock
-	paused    map[pageKey]*List
-	drifted   int64
-	onStale   func(Key)
-	onFull    func()
-
-	// heldBytes is the size of all events that wait for a snapshot. Only the writer uses it.
-	heldBytes int
+	policy    atomic.Pointer[Policy]
+	drifted   atomic.Int64
 }
 
 // New loads the catalog. maxFileSize is what the store's file should stay under.
 func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Cache {
 	c := &Cache{
-		store: s,
-		log:   log,
+		restMapper:     loadRESTMapper(s),
+		highWaterMarks: newHighWaterMarks(),
+		store:          s,
+		log:            log,
 		// bbolt's pages can be as little as half full.
-		budget:     maxFileSize / 2,
-		shapeTable: store.NewTable[shapeRow](s, "shapes"),
-		views:      map[Key]*view{},
-		lists:      map[family][]*view{},
-		shapes:     map[request.Resource]RESTMapping{},
-		highWater:  map[request.Resource]wire.RV{},
-		usage:      usage{identities: map[string]*amount{}},
-		paused:     map[pageKey]*List{},
-		onStale:    func(Key) {},
-		onFull:     func() {},
+		quota:  newQuota(maxFileSize / 2),
+		paused: newPausedLists(),
 	}
-	c.collector = newListReqCollector(c)
-	c.shapeTable.Load(func(_ string, row shapeRow) { c.shapes[row.Resource] = row.RESTMapping })
-	owned := map[string]bool{}
-	headers.Load(s, func(_ string, h header) {
-		if h.Use.Denied != forbidden {
-			// The first release also withheld a CSINode whose update had failed.
-			h.Use.Denied = ""
-		}
-		v := c.add(h.Key, h.Use)
-		c.clock.observe(h.Use.LastUsed)
-		if c.publish(v, h.Snapshot); h.Snapshot != nil {
-			owned[h.Snapshot.Items.ID] = true
-			c.observe(h.Key.Query.Resource, h.Snapshot.RV)
-			v.stale, v.doubted = h.Snapshot.Superseded, h.Snapshot.Superseded
-		}
-	})
-	c.collector.load()
-	s.Submit(store.Change{Apply: func(tx *store.Tx) error { return store.DropSetsExcept(tx, owned) }})
+	buffer := newEventBuffer()
+	c.collector = newListReqCollector(s, &c.clock, &c.policy, log)
+	c.catalog = &catalog{
+		store: s, mapper: c.restMapper, collector: c.collector, quota: c.quota,
+		buffer: buffer, clock: &c.clock, policy: &c.policy,
+	}
+	c.applier = &applier{catalog: c.catalog, buffer: buffer, log: log}
+	c.denials = denials{catalog: c.catalog}
+	c.load()
 	c.SetPolicy(policy)
 	return c
 }
 
-// OnStale registers the function that is told of each view that needs
-// upstream's help. It is called with the cache locked, and must not block.
+func (c *Cache) load() {
+	owned := map[string]bool{}
+	headers.Load(c.store, func(_ string, h header) {
+		c.catalog.load(h)
+		c.clock.resumeFrom(h.Use.LastUsed)
+		if h.Snapshot != nil {
+			owned[h.Snapshot.Items.ID] = true
+			c.raiseHighWater(h.Key.Query.Resource, h.Snapshot.RV)
+		}
+	})
+	c.collector.table.Load(func(_ string, owner claimOwner) {
+		f := c.catalog.lock(owner.Identity, owner.Resource)
+		defer f.unlock()
+		c.collector.load(f, &owner)
+	})
+	c.store.Enqueue(dropOrphanSets{owned: owned}, 0)
+}
+
+// OnStale registers the function that is told of each view that needs upstream's help. It must not block.
 func (c *Cache) OnStale(notify func(Key)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.onStale = notify
-	for key, v := range c.views {
-		if v.stale || c.undescribed(v) {
-			notify(key)
+	c.catalog.onStale.Store(&notify)
+	for _, e := range c.catalog.entries() {
+		if e.Stale || e.NeedsRESTMapping {
+			notify(e.Key)
 		}
 	}
 }
 
-// OnFull registers the function that is told when a share runs low, on the same terms as OnStale.
-func (c *Cache) OnFull(notify func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.onFull = notify
-}
+// OnFull registers the function that is told when a share of the quota runs low. It must not block.
+func (c *Cache) OnFull(notify func()) { c.catalog.onFull.Store(&notify) }
 
 // Flush waits, briefly, until what has been recorded can be read.
 func (c *Cache) Flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 400*time.Millisecond)
 	defer cancel()
 	c.store.Sync(ctx)
-}
-
-// HighWater returns the newest version of the resource that has been seen. An
-// answer to a request that is sent afterwards is at least that new.
-func (c *Cache) HighWater(resource request.Resource) wire.RV {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.highWater[resource]
-}
-
-func (c *Cache) observe(resource request.Resource, rv wire.RV) {
-	if rv > c.highWater[resource] {
-		c.highWater[resource] = rv
-	}
-}
-
-// open returns the view that a client's answer goes into, or nil if it is not to be stored.
-func (c *Cache) open(client Client, query request.Query) *view {
-	key := Key{client.Identity, query}
-	v := c.views[key]
-	if v == nil {
-		if !c.policy.Stores(query.Resource.String()) || !c.roomForView(client) {
-			return nil
-		}
-		v = c.add(key, use{UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, LastUsed: c.clock.now()})
-	}
-	if !client.background {
-		v.use.UserAgent = client.UserAgent
-		c.touch(v)
-	}
-	return v
-}
-
-func (c *Cache) add(key Key, u use) *view {
-	v := &view{key: key, row: rowKey(key), use: u}
-	c.views[key] = v
-	if key.Query.Name == "" {
-		c.lists[key.family()] = append(c.lists[key.family()], v)
-	}
-	c.usage.add(v, 1, 0)
-	return v
-}
-
-func (c *Cache) remove(v *view) {
-	delete(c.views, v.key)
-	f := v.key.family()
-	if c.lists[f] = slices.DeleteFunc(c.lists[f], func(other *view) bool { return other == v }); len(c.lists[f]) == 0 {
-		delete(c.lists, f)
-	}
-	c.usage.add(v, -1, 0)
-	c.collector.release(v.key)
-	c.forgetHeld(v)
-}
-
-func (c *Cache) isSingle(query request.Query) bool {
-	return query.Type(c.shapes[query.Resource].Scope == Namespaced) == request.NameSelectorList
 }

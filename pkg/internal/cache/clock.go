@@ -1,46 +1,47 @@
 package cache
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
-// onlineTime counts time spent online, across restarts. Ages are measured in
-// it, so that neither an outage nor a jump of the wall clock makes anything old.
+// onlineTime counts time spent online, across restarts. Ages are measured in it, so that neither an outage nor a jump
+// of the wall clock makes anything old.
 type onlineTime time.Duration
 
-type onlineClock struct {
+// onlineClock is read without a lock. Its zero value is offline.
+type onlineClock struct{ state atomic.Pointer[clockState] }
+
+type clockState struct {
 	elapsed onlineTime
-	// since is zero while offline.
-	since time.Time
+	// onlineSince is zero while offline.
+	onlineSince time.Time
 }
 
-func (k *onlineClock) now() onlineTime {
-	if k.since.IsZero() {
-		return k.elapsed
+func (s *clockState) now() onlineTime {
+	switch {
+	case s == nil:
+		return 0
+	case s.onlineSince.IsZero():
+		return s.elapsed
 	}
-	return k.elapsed + onlineTime(time.Since(k.since))
+	return s.elapsed + onlineTime(time.Since(s.onlineSince))
 }
 
-func (k *onlineClock) age(stamp onlineTime) time.Duration { return time.Duration(k.now() - stamp) }
+func (c *onlineClock) now() onlineTime { return c.state.Load().now() }
 
-// observe resumes the clock from the stamps that are on disk.
-func (k *onlineClock) observe(stamp onlineTime) { k.elapsed = max(k.elapsed, stamp) }
+func (c *onlineClock) age(stamp onlineTime) time.Duration { return time.Duration(c.now() - stamp) }
+
+// resumeFrom is called while the cache is loaded, with each time that was stored.
+func (c *onlineClock) resumeFrom(stamp onlineTime) {
+	c.state.Store(&clockState{elapsed: max(c.now(), stamp)})
+}
 
 // SetOnline starts or stops the ageing of views and claims.
 func (c *Cache) SetOnline(online bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.clock.elapsed, c.clock.since = c.clock.now(), time.Time{}
+	next := &clockState{elapsed: c.clock.now()}
 	if online {
-		c.clock.since = time.Now()
+		next.onlineSince = time.Now()
 	}
-}
-
-// stampEvery is how far a last-used stamp moves before it is worth a write of its own.
-const stampEvery = 5 * time.Minute
-
-func (c *Cache) touch(v *view) {
-	previous := v.use.LastUsed
-	v.use.LastUsed = c.clock.now()
-	if v.stored != nil && time.Duration(previous)/stampEvery != time.Duration(v.use.LastUsed)/stampEvery {
-		c.saveUse(v, false)
-	}
+	c.clock.state.Store(next)
 }

@@ -1,38 +1,36 @@
 package cache
 
 import (
-	"cmp"
+	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 const (
 	// maxKeptClaims is how many queries keep-both stores for one client, resource and form.
 	maxKeptClaims = 16
-	// maxClaimants bounds the programs of one identity that claim one resource.
-	maxClaimants = 64
+	// maxClaimOwners bounds the programs of one identity that claim one resource.
+	maxClaimOwners = 64
 	// claimIdle is how long an unwatched claim is safe from a newcomer that does not watch.
 	claimIdle = 10 * time.Minute
-
-	maxConflicts       = 256
-	maxConflictQueries = 8
 )
 
-// listReqCollector decides which selector and full lists are stored. Its
-// methods are called with the cache locked.
+// listReqCollector decides which selector lists and full lists are stored. The claims are kept in their family, which
+// each method is given locked.
 type listReqCollector struct {
-	cache     *Cache
-	table     *store.Table[claimant]
-	claimants map[family][]*claimant
-	conflicts map[conflictKey]*conflict
+	table     *store.Table[claimOwner]
+	clock     *onlineClock
+	policy    *atomic.Pointer[Policy]
+	log       *slog.Logger
+	conflicts conflictCounter
 }
 
-// claimant is one client's claims on one resource in one form.
-type claimant struct {
+// claimOwner is one client's claims on one resource in one form.
+type claimOwner struct {
 	Identity  string           `json:"identity"`
 	UserAgent string           `json:"product"`
 	Resource  request.Resource `json:"resource"`
@@ -48,39 +46,28 @@ type claim struct {
 	watches  int
 }
 
-type conflictKey struct{ product, resource string }
-
-type conflict struct {
-	count int64
-	// refused holds queries that have not been admitted since.
-	refused []Key
-}
-
-func newListReqCollector(c *Cache) listReqCollector {
-	return listReqCollector{
-		cache:     c,
-		table:     store.NewTable[claimant](c.store, "claims"),
-		claimants: map[family][]*claimant{},
-		conflicts: map[conflictKey]*conflict{},
+func newListReqCollector(
+	s *store.Store, clock *onlineClock, policy *atomic.Pointer[Policy], log *slog.Logger,
+) *listReqCollector {
+	return &listReqCollector{
+		table: store.NewTable[claimOwner](s, "claims"), clock: clock, policy: policy, log: log,
+		conflicts: conflictCounter{counts: map[conflictKey]*conflictCount{}},
 	}
 }
 
-func (l *listReqCollector) load() {
-	l.table.Load(func(_ string, row claimant) {
-		f := family{row.Identity, row.Resource}
-		l.claimants[f] = append(l.claimants[f], &row)
-		for _, held := range row.Claims {
-			l.cache.clock.observe(held.LastUsed)
-		}
-	})
+func (l *listReqCollector) load(f *family, owner *claimOwner) {
+	f.owners = append(f.owners, owner)
+	for _, c := range owner.Claims {
+		l.clock.resumeFrom(c.LastUsed)
+	}
 }
 
-func (l *listReqCollector) save(owner *claimant, urgent bool) {
+func (l *listReqCollector) save(owner *claimOwner, urgent bool) {
 	row := *owner
 	row.Claims = nil
 	key := rowKey(row)
-	for _, held := range owner.Claims {
-		row.Claims = append(row.Claims, &claim{Query: held.Query, LastUsed: held.LastUsed, Replaces: slices.Clone(held.Replaces)})
+	for _, c := range owner.Claims {
+		row.Claims = append(row.Claims, &claim{Query: c.Query, LastUsed: c.LastUsed, Replaces: slices.Clone(c.Replaces)})
 	}
 	switch {
 	case row.Claims == nil:
@@ -92,142 +79,125 @@ func (l *listReqCollector) save(owner *claimant, urgent bool) {
 	}
 }
 
-func (l *listReqCollector) find(client Client, query request.Query) *claimant {
-	for _, owner := range l.claimants[family{client.Identity, query.Resource}] {
-		if owner.UserAgent == client.UserAgent && owner.Form == query.Form {
+func findOwner(f *family, client Client, form request.Form) *claimOwner {
+	for _, owner := range f.owners {
+		if owner.UserAgent == client.UserAgent && owner.Form == form {
 			return owner
 		}
 	}
 	return nil
 }
 
-func (o *claimant) claimOn(query request.Query) *claim {
-	if o != nil {
-		for _, held := range o.Claims {
-			if held.Query == query {
-				return held
-			}
+func (o *claimOwner) claimOn(query request.Query) *claim {
+	for _, c := range o.Claims {
+		if c.Query == query {
+			return c
 		}
 	}
 	return nil
 }
 
-// admits reports whether the client may store the query, and which claim would give way.
-func (l *listReqCollector) admits(client Client, query request.Query, watching bool) (yielding *claim, ok bool) {
-	owner := l.find(client, query)
+func (o *claimOwner) drop(c *claim) {
+	o.Claims = slices.DeleteFunc(o.Claims, func(other *claim) bool { return other == c })
+}
+
+// hasRoom reports whether the owner can claim the query without giving up another claim.
+func (l *listReqCollector) hasRoom(owner *claimOwner, query request.Query) bool {
+	return owner.claimOn(query) != nil || len(owner.Claims) < l.policy.Load().maxClaims(owner.UserAgent)
+}
+
+// admits reports whether the client may store the query, and which claim would give way. It changes nothing.
+func (l *listReqCollector) admits(f *family, client Client, query request.Query, watching bool) (*claim, bool) {
+	owner := findOwner(f, client, query.Form)
 	if owner == nil {
-		return nil, len(l.claimants[family{client.Identity, query.Resource}]) < maxClaimants
+		return nil, len(f.owners) < maxClaimOwners
 	}
-	if owner.claimOn(query) != nil || len(owner.Claims) < l.cache.policy.claimsFor(client.UserAgent) {
+	if l.hasRoom(owner, query) {
 		return nil, true
 	}
-	for _, held := range owner.Claims {
-		free := held.watches == 0 && (watching || l.cache.clock.age(held.LastUsed) >= claimIdle)
-		if free && (yielding == nil || held.LastUsed < yielding.LastUsed) {
-			yielding = held
+	var yielding *claim
+	for _, c := range owner.Claims {
+		free := c.watches == 0 && (watching || l.clock.age(c.LastUsed) >= claimIdle)
+		if free && (yielding == nil || c.LastUsed < yielding.LastUsed) {
+			yielding = c
 		}
 	}
 	return yielding, yielding != nil
 }
 
 // claim takes or renews the client's claim on a query. It returns nil for a conflict.
-func (l *listReqCollector) claim(client Client, query request.Query, watching bool) *claim {
-	yielding, ok := l.admits(client, query, watching)
+func (l *listReqCollector) claim(f *family, client Client, query request.Query, watching bool) *claim {
+	yielding, ok := l.admits(f, client, query, watching)
 	if !ok {
-		l.refuse(client, query)
+		l.refuse(f, client, query)
 		return nil
 	}
-	owner := l.find(client, query)
+	owner := findOwner(f, client, query.Form)
 	if owner == nil {
-		owner = &claimant{Identity: client.Identity, UserAgent: client.UserAgent, Resource: query.Resource, Form: query.Form}
-		f := family{client.Identity, query.Resource}
-		l.claimants[f] = append(l.claimants[f], owner)
+		owner = &claimOwner{
+			Identity: client.Identity, UserAgent: client.UserAgent, Resource: query.Resource, Form: query.Form,
+		}
+		f.owners = append(f.owners, owner)
 	}
-	held := owner.claimOn(query)
-	isNew := held == nil
+	c := owner.claimOn(query)
+	isNew := c == nil
 	if isNew {
-		held = &claim{Query: query}
+		c = &claim{Query: query}
 		if yielding != nil {
-			held.Replaces = append(slices.Clone(yielding.Replaces), yielding.Query)
+			c.Replaces = append(slices.Clone(yielding.Replaces), yielding.Query)
+			owner.drop(yielding)
 		}
-		owner.Claims = append(slices.DeleteFunc(owner.Claims, func(c *claim) bool { return c == yielding }), held)
+		owner.Claims = append(owner.Claims, c)
 	}
-	held.LastUsed = l.cache.clock.now()
+	c.LastUsed = l.clock.now()
 	l.save(owner, isNew)
-	if record := l.conflicts[conflictKey{client.UserAgent, query.Resource.String()}]; record != nil {
-		record.refused = slices.DeleteFunc(record.refused, func(k Key) bool { return k == Key{client.Identity, query} })
-	}
-	return held
+	l.conflicts.resolve(client, query)
+	return c
 }
 
-func (l *listReqCollector) refuse(client Client, query request.Query) {
-	name := conflictKey{client.UserAgent, query.Resource.String()}
-	record := l.conflicts[name]
-	if record == nil {
-		if len(l.conflicts) >= maxConflicts {
-			name = conflictKey{"other", "other"}
-		}
-		record = cmp.Or(l.conflicts[name], &conflict{})
-		l.conflicts[name] = record
+// refuse counts a conflict, and logs it the first time.
+func (l *listReqCollector) refuse(f *family, client Client, query request.Query) {
+	isNew := l.conflicts.add(client, query)
+	if !isNew {
+		return
 	}
-	record.count++
-	if key := (Key{client.Identity, query}); !slices.Contains(record.refused, key) && len(record.refused) < maxConflictQueries {
-		record.refused = append(record.refused, key)
-		l.cache.log.Warn("list conflict: this list is relayed but not stored; --list-conflict=keep-both stores both",
-			"client", client.UserAgent, "list", query.String(), "claim", l.rival(client, query))
-	}
+	conflicting := l.conflictingClaim(f, client, query)
+	f.afterUnlock(func() {
+		l.log.Warn("list conflict: this list is relayed but not stored; --list-conflict=keep-both stores both",
+			"client", client.UserAgent, "list", query.String(), "claim", conflicting)
+	})
 }
 
-// rival names a claim that stands in the query's way, if there is one.
-func (l *listReqCollector) rival(client Client, query request.Query) string {
-	owner := l.find(client, query)
-	if owner == nil || owner.claimOn(query) != nil || len(owner.Claims) < l.cache.policy.claimsFor(client.UserAgent) {
+// conflictingClaim names a claim that stands in the query's way, or returns "".
+func (l *listReqCollector) conflictingClaim(f *family, client Client, query request.Query) string {
+	owner := findOwner(f, client, query.Form)
+	if owner == nil || l.hasRoom(owner, query) {
 		return ""
 	}
 	return owner.Claims[0].Query.String()
 }
 
-// filled retires the views that a newly stored one replaces, unless another client claims them.
-func (l *listReqCollector) filled(key Key) {
-	var retired []request.Query
-	for _, owner := range l.claimants[key.family()] {
-		if held := owner.claimOn(key.Query); held != nil && held.Replaces != nil {
-			retired, held.Replaces = append(retired, held.Replaces...), nil
+// completeHandover is called when the query's view is on disk. It returns the queries that this one has replaced and
+// that no other client claims, whose views can now go.
+func (l *listReqCollector) completeHandover(f *family, query request.Query) (replaced []request.Query) {
+	for _, owner := range f.owners {
+		if c := owner.claimOn(query); c != nil && c.Replaces != nil {
+			replaced, c.Replaces = append(replaced, c.Replaces...), nil
 			l.save(owner, true)
 		}
 	}
-	for _, query := range retired {
-		claimed := slices.ContainsFunc(l.claimants[key.family()], func(o *claimant) bool { return o.claimOn(query) != nil })
-		if v := l.cache.views[Key{key.Identity, query}]; v != nil && !claimed {
-			l.cache.discard(v)
-		}
-	}
+	return slices.DeleteFunc(replaced, func(old request.Query) bool {
+		return slices.ContainsFunc(f.owners, func(owner *claimOwner) bool { return owner.claimOn(old) != nil })
+	})
 }
 
 // release ends every claim on a view that is gone.
-func (l *listReqCollector) release(key Key) {
-	f := key.family()
-	for _, owner := range l.claimants[f] {
-		if held := owner.claimOn(key.Query); held != nil {
-			owner.Claims = slices.DeleteFunc(owner.Claims, func(c *claim) bool { return c == held })
+func (l *listReqCollector) release(f *family, query request.Query) {
+	for _, owner := range f.owners {
+		if c := owner.claimOn(query); c != nil {
+			owner.drop(c)
 			l.save(owner, true)
 		}
 	}
-	if l.claimants[f] = slices.DeleteFunc(l.claimants[f], func(o *claimant) bool { return len(o.Claims) == 0 }); len(l.claimants[f]) == 0 {
-		delete(l.claimants, f)
-	}
-}
-
-// Conflicts returns the refusals since the process started.
-func (c *Cache) Conflicts() []status.Conflict {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	conflicts := make([]status.Conflict, 0, len(c.collector.conflicts))
-	for key, record := range c.collector.conflicts {
-		conflicts = append(conflicts, status.Conflict{Client: key.product, Resource: key.resource, Count: record.count, Active: len(record.refused) > 0})
-	}
-	slices.SortFunc(conflicts, func(a, b status.Conflict) int {
-		return cmp.Or(cmp.Compare(a.Client, b.Client), cmp.Compare(a.Resource, b.Resource))
-	})
-	return conflicts
+	f.owners = slices.DeleteFunc(f.owners, func(owner *claimOwner) bool { return len(owner.Claims) == 0 })
 }

@@ -102,8 +102,8 @@ func TestClaimsAndConflictsAreBounded(t *testing.T) {
 			t.Fatalf("list %d: stored is %v", i, stored)
 		}
 	}
-	for i := range maxClaimants + 2*maxConflicts {
-		if w := f.watch(Client{Identity: "pod", UserAgent: strconv.Itoa(i)}, everything, 10); (w != nil) != (i < maxClaimants) {
+	for i := range maxClaimOwners + 2*maxConflicts {
+		if w := f.watch(Client{Identity: "pod", UserAgent: strconv.Itoa(i)}, everything, 10); (w != nil) != (i < maxClaimOwners) {
 			t.Fatalf("product %d: recorded is %v", i, w != nil)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 )
 
 func TestOneCallers404ErasesOnlyItsOwnViews(t *testing.T) {
@@ -43,4 +45,20 @@ func TestResetRemovesTheDamagedCopy(t *testing.T) {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the copy is still there: %v", err)
 	}
+}
+
+func TestEraseAsksAgainAboutAViewThatWasDeniedMeanwhile(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(pod, everything, 10, one)
+	f.get(pod, one)
+	erased := f.Erase(func(e Entry) bool {
+		if e.Single {
+			f.Forbid(pod, named(one.key), request.Get)
+		}
+		return e.Single && !e.Denied
+	})
+	if erased != 0 {
+		t.Errorf("%d entries were erased", erased)
+	}
+	f.wantUnknown(pod, named(one.key), forbidden)
 }

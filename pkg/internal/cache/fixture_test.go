@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
 )
 
@@ -110,6 +111,34 @@ func (f *fixture) restart() {
 
 func (f *fixture) flush() { storetest.Flush(f.store) }
 
+func (f *fixture) viewOf(key Key) (found *view) {
+	f.catalog.update(key, func(_ *family, v *view) { found = v })
+	return found
+}
+
+type funcOp struct {
+	store.IgnoreOutcome
+	apply func(*store.Tx) error
+}
+
+func (op funcOp) Apply(tx *store.Tx) error { return op.apply(tx) }
+
+func (f *fixture) enqueue(apply func(*store.Tx) error) {
+	if !f.store.Enqueue(funcOp{apply: apply}, 0) {
+		f.t.Fatalf("the queue is full")
+	}
+}
+
+// pauseWriter makes what is recorded next wait in the queue, and then share one transaction.
+func (f *fixture) pauseWriter() (resume func()) {
+	resumed := make(chan struct{})
+	f.enqueue(func(*store.Tx) error {
+		<-resumed
+		return nil
+	})
+	return func() { close(resumed) }
+}
+
 func (f *fixture) must(err error) {
 	f.t.Helper()
 	if err != nil {
@@ -143,11 +172,11 @@ func (f *fixture) watch(client Client, query request.Query, from wire.RV) *Watch
 	return f.BeginWatch(client, query, request.Options{RV: from}, wire.Protobuf, func() {})
 }
 
-func (f *fixture) refill(key Key, rv wire.RV, objects ...object) {
-	mark := f.Checkpoint(key)
-	l := mark.Relist(wire.Protobuf)
+func (f *fixture) relist(key Key, rv wire.RV, objects ...object) {
+	checkpoint := f.Checkpoint(key)
+	l := checkpoint.Relist(wire.Protobuf)
 	f.fill(l, objects)
-	mark.Compare(rv)
+	checkpoint.Compare(rv)
 	l.EndPage(headAt(rv, ""))
 	f.flush()
 }

@@ -13,7 +13,7 @@ func TestRowKeysAreThoseOfFormat1(t *testing.T) {
 		Resource: deployments, Form: request.Metadata, Namespace: "ns", Name: "n", Labels: "a=b", Fields: "c=d",
 	}
 	pods := request.Query{Resource: request.Core("pods"), Form: request.Whole}
-	owner := claimant{Identity: "id", UserAgent: "kubelet", Resource: deployments, Form: request.TableWithObjects}
+	owner := claimOwner{Identity: "id", UserAgent: "kubelet", Resource: deployments, Form: request.TableWithObjects}
 	for name, key := range map[string]struct{ got, want string }{
 		"view with every field": {rowKey(Key{"id", narrow}), "rf88959kgmAP0IJoHBGyV66Y"},
 		"view of a full list":   {rowKey(Key{"id", pods}), "0PshL35xGXss03ecdtRc_-Dr"},

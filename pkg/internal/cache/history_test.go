@@ -12,10 +12,10 @@ var modelKeys = []string{"a/one", "a/two", "b/one"}
 // history is a model of etcd that never compacts.
 type history struct {
 	now     wire.RV
-	changes []change
+	changes []revision
 }
 
-type change struct {
+type revision struct {
 	object
 	deleted bool
 }
@@ -30,7 +30,7 @@ func selects(query request.Query, o object) bool {
 func (h *history) at(query request.Query, rv wire.RV) []object {
 	var objects []object
 	for _, key := range modelKeys {
-		last := change{deleted: true}
+		last := revision{deleted: true}
 		for _, c := range h.changes {
 			if c.key == key && c.rv <= rv {
 				last = c

@@ -1,10 +1,8 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -27,27 +25,35 @@ type Entry struct {
 	Encoding    wire.Encoding
 	Confirmed   time.Time
 	// Idle is the time online since it was last used, and zero while it is watched.
-	Idle                                                   time.Duration
-	Single, Listed, Watched                                bool
-	Stale, NeedsRESTMapping, Denied, Oversize, NeedsRelist bool
+	Idle time.Duration
+	// Single is set if the query can select only one object.
+	Single, Listed, Watched bool
+	// Stale is set if the view should be repaired. With NeedsRelist, a watch from RV would not be enough.
+	Stale, NeedsRelist                 bool
+	NeedsRESTMapping, Denied, Oversize bool
+
+	lastUsed onlineTime
 }
 
-func (c *Cache) entry(v *view) Entry {
+func (f *family) entry(v *view) Entry {
+	mapping := f.catalog.mapper.RESTMapping(f.key.resource)
+	client := Client{Identity: v.key.Identity, UserAgent: v.use.UserAgent, IsNodeIdentity: v.use.IsNodeIdentity}
 	e := Entry{
 		Key:              v.key,
-		Client:           Client{Identity: v.key.Identity, UserAgent: v.use.UserAgent, IsNodeIdentity: v.use.IsNodeIdentity, background: true},
+		Client:           client.InBackground(),
 		Encoding:         wire.Protobuf,
-		Single:           c.isSingle(v.key.Query),
+		Single:           mapping.isSingle(v.key.Query),
 		Listed:           v.use.Listed,
 		Watched:          len(v.watches) > 0,
-		Stale:            v.stale,
-		Oversize:         v.oversize,
-		NeedsRelist:      v.doubted,
-		NeedsRESTMapping: c.undescribed(v),
+		Stale:            v.state.isStale(),
+		NeedsRelist:      v.state.phase == needsRelist,
+		Oversize:         v.state.oversize,
+		NeedsRESTMapping: v.needsRESTMapping(mapping),
 		Denied:           v.use.Denied != "",
+		lastUsed:         v.use.LastUsed,
 	}
 	if !e.Watched {
-		e.Idle = c.clock.age(v.use.LastUsed)
+		e.Idle = f.catalog.clock.age(v.use.LastUsed)
 	}
 	if s := v.stored; s != nil {
 		e.Stored, e.Changed, e.RV = true, s.Since, s.RV
@@ -56,169 +62,112 @@ func (c *Cache) entry(v *view) Entry {
 	return e
 }
 
+// describe takes the lock. It finds nothing if the view has been removed.
+func (v *view) describe() (e Entry, found bool) {
+	v.update(func(f *family) { e, found = f.entry(v), true })
+	return e, found
+}
+
 // Entry describes the view with that key.
-func (c *Cache) Entry(key Key) (Entry, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if v := c.views[key]; v != nil {
-		return c.entry(v), true
-	}
-	return Entry{}, false
+func (c *Cache) Entry(key Key) (e Entry, found bool) {
+	c.catalog.update(key, func(f *family, v *view) { e, found = f.entry(v), true })
+	return e, found
 }
 
 // Entries describes every view and record, in no order.
-func (c *Cache) Entries() []Entry {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	entries := make([]Entry, 0, len(c.views))
-	for _, v := range c.views {
-		entries = append(entries, c.entry(v))
+func (c *Cache) Entries() (entries []Entry) {
+	for _, e := range c.catalog.entries() {
+		entries = append(entries, e)
 	}
 	return entries
 }
 
 // Listers returns a client for each identity that has a list of the resource.
-func (c *Cache) Listers(resource request.Resource) []Client {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var clients []Client
-	for f, views := range c.lists {
-		if f.resource == resource {
-			clients = append(clients, c.entry(views[0]).Client)
+func (c *Cache) Listers(resource request.Resource) (clients []Client) {
+	for f := range c.catalog.allFamilies() {
+		if f.key.resource != resource {
+			continue
 		}
+		f.mu.Lock()
+		if len(f.lists) > 0 {
+			clients = append(clients, f.entry(f.lists[0]).Client)
+		}
+		f.unlock()
 	}
 	return clients
 }
 
-// IsCurrent waits for the view to take in what has been recorded so far, and
-// reports whether it then lacks nothing but bookmarks. It forces no write.
+// IsCurrent waits for the view to take in what has been recorded so far, and reports whether it then lacks nothing but
+// bookmarks. It forces a commit only if the view's items are waiting for one.
 func (c *Cache) IsCurrent(ctx context.Context, key Key) bool {
-	done := make(chan bool, 2)
-	c.store.Submit(store.Change{
-		Apply: func(tx *store.Tx) error {
-			if c.hasUnwrittenItems(key) {
-				tx.Urgent()
-				tx.Finally(func(committed bool) { done <- committed })
-			} else {
-				done <- true
-			}
-			return nil
-		},
-		Lost: func() { done <- false },
-	})
+	op := awaitItems{catalog: c.catalog, key: key, readable: make(chan bool, 2)}
+	if queued := c.store.Enqueue(op, 0); !queued {
+		return false
+	}
 	select {
-	case ok := <-done:
+	case readable := <-op.readable:
 		entry, _ := c.Entry(key)
-		return ok && entry.Stored && !entry.Stale && !entry.Oversize
+		return readable && entry.Stored && !entry.Stale && !entry.Oversize
 	case <-time.After(time.Second):
 	case <-ctx.Done():
 	}
 	return false
 }
 
-func (c *Cache) hasUnwrittenItems(key Key) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	v := c.views[key]
-	return v != nil && v.current() != nil && (v.stored == nil || v.current().Items != v.stored.Items)
+// awaitItems reports when the items that were recorded for a view before it can be read.
+type awaitItems struct {
+	catalog *catalog
+	key     Key
+	// readable has room for one answer from each method. The first one counts.
+	readable chan bool
 }
+
+func (op awaitItems) Apply(tx *store.Tx) error {
+	uncommitted := false
+	op.catalog.update(op.key, func(_ *family, v *view) {
+		s := v.current()
+		uncommitted = s != nil && (v.stored == nil || s.Items != v.stored.Items)
+	})
+	if uncommitted {
+		tx.Urgent()
+	} else {
+		op.readable <- true
+	}
+	return nil
+}
+
+func (op awaitItems) Done(outcome store.Outcome) { op.readable <- outcome.IsVisible() }
 
 // Scan visits one view's items, whoever may read them, and returns its version.
 func (c *Cache) Scan(key Key, visit func(wire.Meta, wire.Item)) (rv wire.RV, err error) {
-	c.mu.Lock()
-	v := c.views[key]
-	stored := v != nil && v.stored != nil
-	c.mu.Unlock()
-	if !stored {
+	var stored *view
+	c.catalog.update(key, func(_ *family, v *view) {
+		if v.stored != nil {
+			stored = v
+		}
+	})
+	if stored == nil {
 		return 0, errNeverStored
 	}
 	err = c.store.Read(func(tx *store.Tx) error {
-		h, found, err := headers.Get(tx, rowKey(key))
-		if err != nil || !found {
-			return store.ErrDamaged
+		s, err := stored.readSnapshot(tx)
+		if err != nil {
+			return err
 		}
-		if h.Snapshot == nil {
+		if s == nil {
 			return errNeverStored
 		}
-		rv = h.Snapshot.RV
-		return h.Snapshot.Items.Scan(tx, func(_ []byte, item wire.Item) error {
+		rv = s.RV
+		return s.Items.Scan(tx, func(_ []byte, item wire.Item) error {
 			meta, err := metaOf(item, key.Query.Form)
 			visit(meta, item)
 			return err
 		})
 	})
 	if errors.Is(err, store.ErrDamaged) {
-		c.damaged(v)
+		c.catalog.reportDamage(stored)
 	}
 	return rv, err
-}
-
-// Erase removes the entries that pick chooses, and returns how many. pick is
-// called with the cache locked. Views that are being watched are fetched anew.
-func (c *Cache) Erase(pick func(Entry) bool) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	erased := 0
-	for _, v := range c.views {
-		if pick(c.entry(v)) {
-			c.discard(v)
-			erased++
-		}
-	}
-	return erased
-}
-
-// Reset erases everything, and has every watcher list again.
-func (c *Cache) Reset() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, v := range c.views {
-		for _, w := range v.watches {
-			w.expire()
-		}
-		v.restore, v.wanted = &restoreMark{before: c.highWater[v.key.Query.Resource]}, 0
-		c.discard(v)
-		c.forgetHeld(v)
-	}
-	clear(c.highWater)
-	c.store.RemoveDamagedCopy()
-	for resource := range c.shapes {
-		delete(c.shapes, resource)
-		c.shapeTable.Delete(rowKey(resource))
-	}
-}
-
-// Trim evicts entries from shares that are nearly full, least used first, and
-// returns how many. It spares those that keep picks, and counts those that
-// needed picks as in use. Both are called with the cache locked.
-func (c *Cache) Trim(keep, needed func(Entry) bool) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var candidates []Entry
-	for _, v := range c.views {
-		if e := c.entry(v); !keep(e) && c.nearlyFull(v) {
-			candidates = append(candidates, e)
-		}
-	}
-	// A burst can overshoot its own share and so fill the common one, which others must not pay for.
-	modest := func(e Entry) bool { return c.ownFill(e.Key.Identity, amount{}) <= evictAbove }
-	slices.SortFunc(candidates, func(a, b Entry) int {
-		return cmp.Or(compareBool(a.Client.IsNodeIdentity, b.Client.IsNodeIdentity),
-			compareBool(a.Client.IsNodeIdentity || modest(a), b.Client.IsNodeIdentity || modest(b)), cmp.Compare(b.Idle, a.Idle))
-	})
-	evicted := 0
-	for _, e := range candidates {
-		v := c.views[e.Key]
-		overBudget := c.usage.essential.bytes+c.usage.others.bytes > c.budget
-		// Below the budget itself, what is in use stays and newcomers are turned away.
-		inUse := e.Watched || e.Denied || !e.Single && e.Idle < claimIdle || needed(e)
-		if v != nil && c.nearlyFull(v) && (!inUse || overBudget && !e.Client.IsNodeIdentity && !e.Denied) {
-			v.oversize = true
-			c.discard(v)
-			evicted++
-		}
-	}
-	return evicted
 }
 
 // Status counts what the cache holds.
@@ -226,28 +175,22 @@ func (c *Cache) Status() status.Cache {
 	disk := c.store.Stats()
 	s := status.Cache{
 		Available: disk.Available, FileBytes: disk.FileBytes, PendingWrites: disk.Pending,
-		FailedWrites: disk.FailedWrites, Damaged: disk.Damaged,
+		FailedWrites: disk.FailedWrites, Damaged: disk.Damaged, Drifted: c.drifted.Load(),
 	}
 	if disk.Problem != nil {
 		s.Problem = disk.Problem.Error()
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s.Drifted = c.drifted
-	for _, v := range c.views {
-		if v.stale && v.use.Denied == "" && disk.Available {
+	for _, e := range c.catalog.entries() {
+		if e.Stale && !e.Denied && disk.Available {
 			s.StaleViews++
 		}
-		if v.stored == nil {
-			continue
-		}
-		if c.isSingle(v.key.Query) {
+		if e.Stored && e.Single {
 			s.Records++
-		} else {
+		} else if e.Stored {
 			s.Views++
 		}
-		s.Objects += v.stored.Items.Count
-		s.Bytes += v.stored.Items.Bytes
+		s.Objects += e.Count
+		s.Bytes += e.Bytes
 	}
 	return s
 }

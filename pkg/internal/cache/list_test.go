@@ -39,7 +39,7 @@ func bulk(count int, rv wire.RV) []object {
 
 func (f *fixture) setOf(query request.Query) store.Set {
 	f.flush()
-	return f.views[Key{kubelet.Identity, query}].stored.Items
+	return f.viewOf(Key{kubelet.Identity, query}).stored.Items.Set
 }
 
 // setsOnDisk stops the store, and counts the sets in its file.
@@ -125,6 +125,7 @@ func TestAListThatIsNoSnapshotChangesNothing(t *testing.T) {
 			l.EndPage(headAt(20, "next"))
 			l.EndPage(headAt(21, ""))
 		},
+		"columns that are not JSON":   func(_ *fixture, l *List) { l.EndPage(wire.ListHead{RV: "20", Columns: []byte("[,]")}) },
 		"a version that is no number": func(_ *fixture, l *List) { l.EndPage(wire.ListHead{RV: "abc"}) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -143,8 +144,8 @@ func TestPausedListsAreBoundedAndExpire(t *testing.T) {
 		for i := range 2 * maxPausedLists {
 			f.BeginList(pod, everything, wire.Protobuf).Pause(strconv.Itoa(i))
 		}
-		if len(f.paused) != maxPausedLists {
-			t.Errorf("%d lists wait, want %d", len(f.paused), maxPausedLists)
+		if len(f.paused.lists) != maxPausedLists {
+			t.Errorf("%d lists wait, want %d", len(f.paused.lists), maxPausedLists)
 		}
 		if f.ContinueList(pod, everything, "own") != nil {
 			t.Error("a pod continued the node's list")
@@ -152,10 +153,10 @@ func TestPausedListsAreBoundedAndExpire(t *testing.T) {
 		if f.ContinueList(kubelet, everything, "own") == nil {
 			t.Error("a pod's lists pushed out the node's")
 		}
-		time.Sleep(pauseFor)
+		time.Sleep(pauseTimeout)
 		synctest.Wait()
-		if len(f.paused) != 0 {
-			t.Errorf("%d lists outlived their tokens", len(f.paused))
+		if len(f.paused.lists) != 0 {
+			t.Errorf("%d lists outlived their tokens", len(f.paused.lists))
 		}
 	})
 }

@@ -89,7 +89,7 @@ func takeOne[T any](t *rapid.T, from *[]T) T {
 func (m *machine) write(t *rapid.T) {
 	m.now += wire.RV(rapid.IntRange(1, 2).Draw(t, "gap"))
 	o := object{key: rapid.SampledFrom(modelKeys).Draw(t, "key"), rv: m.now, tier: rapid.SampledFrom([]string{"x", "y"}).Draw(t, "tier")}
-	c := change{o, m.at(named(o.key), m.now) != nil && rapid.Bool().Draw(t, "delete")}
+	c := revision{o, m.at(named(o.key), m.now) != nil && rapid.Bool().Draw(t, "delete")}
 	m.changes = append(m.changes, c)
 	t.Logf("write %+v", c)
 }
@@ -188,9 +188,9 @@ func (m *machine) answerGet(t *rapid.T) {
 }
 
 func (m *machine) disturb(t *rapid.T) {
-	switch how := rapid.SampledFrom([]string{"refill", "close", "restart"}).Draw(t, "how"); {
-	case how == "refill":
-		m.refillStale()
+	switch how := rapid.SampledFrom([]string{"relist", "close", "restart"}).Draw(t, "how"); {
+	case how == "relist":
+		m.relistStale()
 	case how == "close" && len(m.watches) > 0:
 		takeOne(t, &m.watches).Close()
 	case how == "restart":
@@ -200,11 +200,11 @@ func (m *machine) disturb(t *rapid.T) {
 	}
 }
 
-func (m *machine) refillStale() {
+func (m *machine) relistStale() {
 	m.flush()
 	for _, query := range m.allQueries() {
 		if e := m.entryOf(kubelet, query); e.Stale {
-			m.refill(e.Key, m.now, m.at(query, m.now)...)
+			m.relist(e.Key, m.now, m.at(query, m.now)...)
 		}
 	}
 }
@@ -239,7 +239,7 @@ func (m *machine) check(t *rapid.T) {
 		m.floors[query] = got.rv
 	}
 	if s := m.Status(); s.Damaged+s.FailedWrites > 0 {
-		t.Fatalf("a sound disk has status %+v", s)
+		t.Fatalf("a healthy disk has status %+v", s)
 	}
 }
 
@@ -254,7 +254,7 @@ func (m *machine) checkSnapshot(t *rapid.T, query request.Query, got served) {
 // checkView looks at the query's own view, which a read may pass over for a newer one.
 func (m *machine) checkView(t *rapid.T, query request.Query) {
 	e := m.entryOf(kubelet, query)
-	if !e.Stored || m.views[e.Key].stored.Approximate {
+	if !e.Stored || m.viewOf(e.Key).stored.Approximate {
 		return
 	}
 	got := served{since: e.Changed, rv: e.RV}
@@ -285,13 +285,13 @@ func (m *machine) checkObject(t *rapid.T, query request.Query, got served) {
 	m.floors[query] = floor
 }
 
-// converge lets every watch catch up and every wish for a refill come true.
+// converge lets every watch catch up and every wish for a relist come true.
 func (m *machine) converge(t *rapid.T) {
 	for _, w := range m.watches {
 		for m.send(t, w) {
 		}
 	}
-	m.refillStale()
+	m.relistStale()
 	m.check(t)
 	for _, w := range m.watches {
 		got, err := m.read(kubelet, Read{Query: w.query})
@@ -299,7 +299,7 @@ func (m *machine) converge(t *rapid.T) {
 			t.Fatalf("watched %s settled on %+v, error %v; want %v", w.query, got, err, want)
 		}
 	}
-	if stale := m.Status().StaleViews; stale != 0 || m.heldBytes != 0 {
-		t.Fatalf("after the refills %d views are stale, and %d bytes of events are held", stale, m.heldBytes)
+	if stale := m.Status().StaleViews; stale != 0 || m.applier.buffer.bytes != 0 {
+		t.Fatalf("after the relists %d views are stale, and %d bytes of events are buffered", stale, m.applier.buffer.bytes)
 	}
 }

@@ -14,7 +14,7 @@ const (
 // Policy says what is stored.
 type Policy struct {
 	ListConflict ConflictPolicy `json:"listConflict,omitempty"`
-	// Clients overrides ListConflict. The last entry for a product wins.
+	// Clients overrides ListConflict. The last entry for a user agent wins.
 	Clients []ClientPolicy `json:"clients,omitempty"`
 	// NeverStore names resources as kubectl does: secrets, leases.coordination.k8s.io.
 	NeverStore []string `json:"neverStore,omitempty"`
@@ -29,10 +29,10 @@ type ClientPolicy struct {
 // Stores reports whether the resource may be stored.
 func (p Policy) Stores(resource string) bool { return !slices.Contains(p.NeverStore, resource) }
 
-func (p Policy) claimsFor(product string) int {
+func (p Policy) maxClaims(userAgent string) int {
 	policy := p.ListConflict
 	for _, client := range p.Clients {
-		if client.Name == product {
+		if client.Name == userAgent {
 			policy = client.ListConflict
 		}
 	}
@@ -44,20 +44,13 @@ func (p Policy) claimsFor(product string) int {
 
 // SetPolicy replaces the policy, and erases what it no longer allows.
 func (c *Cache) SetPolicy(policy Policy) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.policy = policy
-	for _, v := range c.views {
+	c.policy.Store(&policy)
+	c.catalog.updateAll(func(f *family, v *view) {
 		if !policy.Stores(v.key.Query.Resource.String()) {
-			c.empty(v)
-			c.remove(v)
+			f.remove(v)
 		}
-	}
+	})
 }
 
 // Policy returns the policy in force.
-func (c *Cache) Policy() Policy {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.policy
-}
+func (c *Cache) Policy() Policy { return *c.policy.Load() }

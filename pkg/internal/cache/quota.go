@@ -1,12 +1,13 @@
 package cache
 
-// Limits on the number of views and records.
+import "sync"
+
 const (
-	maxEssentialViews   = 20_000
-	maxOtherViews       = 10_000
+	maxNodeViews        = 20_000
+	maxPodViews         = 10_000
 	maxViewsPerIdentity = 2_000
-	// headerCost is about what a view takes on disk beside its items.
-	headerCost = 600
+	// evictAbove is the fraction of a share from which its least used views make way.
+	evictAbove = 0.9
 )
 
 type amount struct {
@@ -14,84 +15,96 @@ type amount struct {
 	bytes int64
 }
 
+// oneView is about what a view takes on disk beside its items.
+var oneView = amount{views: 1, bytes: 600}
+
 func (a amount) plus(b amount) amount { return amount{a.views + b.views, a.bytes + b.bytes} }
 
-func (a amount) fill(limit amount) float64 {
+func (a amount) fractionOf(limit amount) float64 {
 	return max(float64(a.views)/float64(limit.views), float64(a.bytes)/float64(limit.bytes))
 }
 
-type usage struct {
-	essential, others amount
-	identities        map[string]*amount
+// account is who a view is charged to.
+type account struct {
+	identity string
+	isNode   bool
 }
 
-func (u *usage) add(v *view, views int, bytes int64) {
-	class := &u.others
-	if v.use.IsNodeIdentity {
-		class = &u.essential
+// quota shares the budget out. The node's own identities may use all of it, and push the others out. All others, which
+// are mostly pods, get half of it together and a quarter each. A request takes its lock only to add a view.
+type quota struct {
+	budget int64
+
+	mu         sync.Mutex
+	node, pods amount
+	identities map[string]amount
+}
+
+func newQuota(budget int64) *quota { return &quota{budget: budget, identities: map[string]amount{}} }
+
+func (q *quota) add(a account, extra amount) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.addLocked(a, extra)
+}
+
+func (q *quota) addLocked(a account, extra amount) {
+	if a.isNode {
+		q.node = q.node.plus(extra)
+	} else {
+		q.pods = q.pods.plus(extra)
 	}
-	identity := u.identities[v.key.Identity]
-	if identity == nil {
-		identity = &amount{}
-		u.identities[v.key.Identity] = identity
-	}
-	for _, a := range []*amount{class, identity} {
-		a.views += views
-		a.bytes += bytes + int64(views)*headerCost
-	}
-	if identity.views == 0 {
-		delete(u.identities, v.key.Identity)
+	q.identities[a.identity] = q.identities[a.identity].plus(extra)
+	if q.identities[a.identity].views == 0 {
+		delete(q.identities, a.identity)
 	}
 }
 
-// fill returns how full the tightest share that applies to a client would be
-// with extra added. The node's own identities may use the whole budget, and
-// push the others out. Those get half of it together, and a quarter each.
-func (c *Cache) fill(identity string, essential bool, extra amount) float64 {
-	if essential {
-		return c.usage.essential.plus(extra).fill(amount{maxEssentialViews, c.budget})
-	}
-	shared := amount{maxOtherViews, max(1, min(c.budget/2, c.budget-c.usage.essential.bytes))}
-	return max(c.ownFill(identity, extra), c.usage.others.plus(extra).fill(shared))
-}
-
-// ownFill is fill for the share that a pod's identity has to itself.
-func (c *Cache) ownFill(identity string, extra amount) float64 {
-	if own := c.usage.identities[identity]; own != nil {
-		extra = extra.plus(*own)
-	}
-	return extra.fill(amount{maxViewsPerIdentity, c.budget / 4})
-}
-
-// evictAbove is the fill from which the least used views make way.
-const evictAbove = 0.9
-
-func (c *Cache) nearlyFull(v *view) bool {
-	return c.fill(v.key.Identity, v.use.IsNodeIdentity, amount{}) > evictAbove ||
-		c.usage.essential.bytes+c.usage.others.bytes > c.budget
-}
-
-func (c *Cache) roomForView(client Client) bool {
-	if c.fill(client.Identity, client.IsNodeIdentity, amount{1, headerCost}) > 1 {
-		c.onFull()
+// reserveView charges for a new view, if there is room for one.
+func (q *quota) reserveView(a account) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.fullness(a, oneView) > 1 {
 		return false
 	}
+	q.addLocked(a, oneView)
 	return true
 }
 
-// fits reports whether the view may grow to size bytes. If not, it keeps its old snapshot.
-func (c *Cache) fits(v *view, size int64) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	growth := size - v.stored.bytes()
-	if growth <= 0 || c.fill(v.key.Identity, v.use.IsNodeIdentity, amount{bytes: growth}) <= 1 {
-		return true
+func (q *quota) hasRoom(a account, bytes int64) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.fullness(a, amount{bytes: bytes}) <= 1
+}
+
+func (q *quota) isNearlyFull(a account) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.fullness(a, amount{}) > evictAbove || q.node.bytes+q.pods.bytes > q.budget
+}
+
+func (q *quota) isOverBudget() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.node.bytes+q.pods.bytes > q.budget
+}
+
+// hasFilledOwnShare reports whether a pod's identity has nearly filled the share that it has to itself.
+func (q *quota) hasFilledOwnShare(a account) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !a.isNode && q.ownFullness(a, amount{}) > evictAbove
+}
+
+// fullness returns how full the account's tightest share would be with extra added. It needs the lock.
+func (q *quota) fullness(a account, extra amount) float64 {
+	if a.isNode {
+		return q.node.plus(extra).fractionOf(amount{maxNodeViews, q.budget})
 	}
-	if !v.oversize {
-		c.log.Warn("an answer does not fit its client's share of the cache, and is not stored; raise --max-cache-size",
-			"client", v.use.UserAgent, "resource", v.key.Query.Resource.String())
-		c.onFull()
-	}
-	v.oversize, v.stale = true, false
-	return false
+	shared := amount{maxPodViews, max(1, min(q.budget/2, q.budget-q.node.bytes))}
+	return max(q.ownFullness(a, extra), q.pods.plus(extra).fractionOf(shared))
+}
+
+func (q *quota) ownFullness(a account, extra amount) float64 {
+	return q.identities[a.identity].plus(extra).fractionOf(amount{maxViewsPerIdentity, q.budget / 4})
 }

@@ -47,11 +47,26 @@ func TestRecordsAreBoundedAndErasingReturnsTheirShare(t *testing.T) {
 	if erased := f.Erase(func(Entry) bool { return true }); erased != maxViewsPerIdentity {
 		t.Errorf("%d records were kept, want %d", erased, maxViewsPerIdentity)
 	}
-	if f.usage.others != (amount{}) || len(f.usage.identities) != 0 {
-		t.Errorf("an empty cache has usage %+v", f.usage)
+	if f.quota.pods != (amount{}) || len(f.quota.identities) != 0 {
+		t.Errorf("an empty cache has usage %+v", f.quota)
 	}
 	f.restart()
 	if entries := f.Entries(); len(entries) != 0 {
 		t.Errorf("%d erased records came back", len(entries))
+	}
+}
+
+func TestAnOversizeViewIsRepairedAgainOnceAListFits(t *testing.T) {
+	f := smallFixture(t)
+	f.list(pod, everything, 10, bulk(20, 5)...)
+	f.watch(pod, everything, 30)
+	var asked []Key
+	if e := f.entryOf(pod, everything); !e.Oversize || e.Stale {
+		t.Fatalf("the view is %+v", e)
+	}
+	f.OnStale(func(key Key) { asked = append(asked, key) })
+	f.list(pod, everything, 20, one)
+	if e := f.entryOf(pod, everything); e.Oversize || !e.Stale || len(asked) != 1 {
+		t.Errorf("the view is %+v, and a repair was asked for %d times", e, len(asked))
 	}
 }

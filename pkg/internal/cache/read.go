@@ -28,7 +28,7 @@ const (
 // ConflictReason begins the UnknownError of a list that the collector has refused.
 const ConflictReason = "it was not stored, because it conflicts with this client's claim on "
 
-// Read is a question to the cache.
+// Read is a request to the cache.
 type Read struct {
 	Query request.Query
 	// NotOlderThan is the least version that will do. With Exact, it is the only one.
@@ -54,7 +54,7 @@ type Answer struct {
 	// Scan visits the items in list order. They are the whole answer only if it returns nil.
 	Scan func(visit func(key []byte, item wire.Item) error) error
 	// Measure, if set, says what Scan is expected to give. Scan can still fail.
-	Measure *store.Measure
+	Measure *Measure
 }
 
 // source is a view that may hold an answer, as one read transaction has it.
@@ -68,17 +68,19 @@ func (s source) query() request.Query { return s.view.key.Query }
 // Read calls answer with the best source that proves the query's result. If
 // answer returns an UnknownError, having sent nothing, the next source is tried.
 func (c *Cache) Read(client Client, read Read, answer func(*Answer) error) error {
-	views, shape, single, miss := c.candidates(client, read.Query)
+	mapping := c.RESTMapping(read.Query.Resource)
+	single := mapping.isSingle(read.Query)
+	views, miss := c.findViews(client, read.Query, single)
 	if len(views) == 0 {
 		return miss
 	}
 	err := c.store.Read(func(tx *store.Tx) error {
-		r := reading{cache: c, client: client, tx: tx, Read: read, shape: shape, answer: answer, miss: miss}
+		r := reading{cache: c, client: client, tx: tx, Read: read, mapping: mapping, answer: answer, miss: miss}
 		r.load(views)
 		if single {
-			return r.one()
+			return r.object()
 		}
-		return r.many()
+		return r.list()
 	})
 	if errors.Is(err, store.ErrDamaged) {
 		return errDamaged
@@ -97,18 +99,17 @@ func (c *Cache) Object(client Client, query request.Query) (item wire.Item, foun
 	return item, found, err
 }
 
-// candidates returns the views that could bear on the query, and the error to give if none does.
-func (c *Cache) candidates(client Client, query request.Query) (views []*view, shape RESTMapping, single bool, miss UnknownError) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	key := Key{client.Identity, query}
-	shape, single, miss = c.shapes[query.Resource], c.isSingle(query), errNeverStored
-	if marker := c.views[key.in(request.Whole)]; marker != nil && marker.use.Denied != "" {
-		return nil, shape, single, UnknownError(marker.use.Denied)
+// findViews returns the views that could bear on the query, and the error to give if none answers it.
+func (c *Cache) findViews(client Client, query request.Query, single bool) (views []*view, miss UnknownError) {
+	f := c.catalog.lock(client.Identity, query.Resource)
+	defer f.unlock()
+	if reason := c.deniedReason(f, query); reason != "" {
+		return nil, UnknownError(reason)
 	}
-	if rival := c.collector.rival(client, query); rival != "" && !single {
-		miss = UnknownError(ConflictReason + rival)
-	} else if !c.policy.Stores(query.Resource.String()) {
+	miss = errNeverStored
+	if conflicting := c.collector.conflictingClaim(f, client, query); conflicting != "" && !single {
+		miss = UnknownError(ConflictReason + conflicting)
+	} else if !c.Policy().Stores(query.Resource.String()) {
 		miss = "the cache policy says never to store this resource"
 	}
 	consider := func(v *view) {
@@ -123,16 +124,16 @@ func (c *Cache) candidates(client Client, query request.Query) (views []*view, s
 	}
 	if query.Name != "" {
 		for _, form := range request.Forms {
-			consider(c.views[key.in(form)])
+			consider(f.views[query.In(form)])
 		}
 	}
-	for _, v := range c.lists[key.family()] {
+	for _, v := range f.lists {
 		own := v.key.Query
 		if single && (own.Namespace == "" || own.Namespace == query.Namespace) || selector.Covers(own, query) {
 			consider(v)
 		}
 	}
-	return views, shape, single, miss
+	return views, miss
 }
 
 // reading is one Read in progress.
@@ -141,35 +142,40 @@ type reading struct {
 	cache   *Cache
 	client  Client
 	tx      *store.Tx
-	shape   RESTMapping
+	mapping RESTMapping
 	answer  func(*Answer) error
 	sources []source
 	miss    UnknownError
 }
 
+// load reads the views' snapshots, and puts the best source first.
 func (r *reading) load(views []*view) {
 	for _, v := range views {
-		h, found, err := headers.GetMemoized(r.tx, v.row, &v.read)
+		s, err := v.readSnapshot(r.tx)
 		switch {
-		case err != nil || !found:
-			r.cache.damaged(v)
+		case err != nil:
+			r.cache.catalog.reportDamage(v)
 			r.miss = errDamaged
-		case h.Snapshot == nil:
-		// Without versions there is no telling that upstream filters as the API server does.
-		case h.Snapshot.RV != 0 || v.key.Query.In(r.Query.Form) == r.Query:
-			r.sources = append(r.sources, source{v, h.Snapshot})
+		case s == nil:
+		// An API that gives no versions may not filter as kube-apiserver does, so its views answer only their own query.
+		case s.RV != 0 || v.key.Query.In(r.Query.Form) == r.Query:
+			r.sources = append(r.sources, source{v, s})
 		}
 	}
-	if superseded := func(s source) bool { return s.Superseded }; slices.ContainsFunc(r.sources, func(s source) bool { return !superseded(s) }) {
-		r.sources = slices.DeleteFunc(r.sources, superseded)
+	if slices.ContainsFunc(r.sources, func(s source) bool { return !s.Superseded }) {
+		r.sources = slices.DeleteFunc(r.sources, func(s source) bool { return s.Superseded })
 	}
 	// A stored Table has columns that no other form can supply.
-	rank := func(s source) bool { return r.Query.Form.IsTable() && s.query().Form == r.Query.Form }
+	hasColumns := func(s source) bool { return r.Query.Form.IsTable() && s.query().Form == r.Query.Form }
 	slices.SortStableFunc(r.sources, func(a, b source) int {
-		return cmp.Or(compareBool(rank(b), rank(a)), cmp.Compare(b.RV, a.RV), compareBool(b.query() == r.Query, a.query() == r.Query))
+		return cmp.Or(
+			compareBool(hasColumns(b), hasColumns(a)),
+			cmp.Compare(b.RV, a.RV),
+			compareBool(b.query() == r.Query, a.query() == r.Query))
 	})
 }
 
+// compareBool puts false before true.
 func compareBool(a, b bool) int {
 	switch {
 	case a == b:
@@ -185,9 +191,9 @@ func converts(from, to request.Form) bool {
 	return from == to || from == request.Whole || from == request.Metadata && to == request.Table
 }
 
-func (r *reading) many() error {
+func (r *reading) list() error {
 	for _, s := range r.sources {
-		filter, ok := selector.NewFilter(s.query(), r.Query, r.shape.Scope == Namespaced)
+		filter, ok := selector.NewFilter(s.query(), r.Query, r.mapping.Scope == Namespaced)
 		if !ok || !converts(s.query().Form, r.Query.Form) {
 			continue
 		}
@@ -201,10 +207,11 @@ func (r *reading) many() error {
 				return visit(key, item)
 			})
 		})
-		if measure, known := s.Items.Measure(r.tx); known && filter.KeepsAll() && r.After == "" {
-			answer.Measure = &measure
+		if filter.KeepsAll() && r.After == "" {
+			answer.Measure = s.Items.measure(r.tx)
 		}
-		if done, err := r.offer(s, answer); done {
+		done, err := r.offer(s, answer)
+		if done {
 			return err
 		}
 	}
@@ -220,12 +227,12 @@ func (r *reading) scan(s source, visit func([]byte, wire.Item) error) error {
 
 func (r *reading) newAnswer(s source, since wire.RV, scan func(func([]byte, wire.Item) error) error) *Answer {
 	return &Answer{
-		Form: s.query().Form, RESTMapping: r.shape, Encoding: s.Encoding,
+		Form: s.query().Form, RESTMapping: r.mapping, Encoding: s.Encoding,
 		Since: since, RV: s.RV, Columns: s.Columns, Confirmed: s.Confirmed, Scan: scan,
 	}
 }
 
-// offer puts one source to the caller, and reports whether that settled the read.
+// offer gives one source's answer to the caller, and reports whether that has ended the read.
 func (r *reading) offer(s source, a *Answer) (bool, error) {
 	if s.RV < r.NotOlderThan || r.Exact && (a.Since > r.NotOlderThan || s.Approximate) {
 		r.miss = ErrVersion
@@ -237,14 +244,12 @@ func (r *reading) offer(s source, a *Answer) (bool, error) {
 	err := r.answer(a)
 	switch {
 	case errors.Is(err, store.ErrDamaged):
-		r.cache.damaged(s.view)
+		r.cache.catalog.reportDamage(s.view)
 		r.miss = errDamaged
 	case errors.As(err, &r.miss):
 	default:
-		r.cache.mu.Lock()
-		defer r.cache.mu.Unlock()
 		if !r.client.background {
-			r.cache.touch(s.view)
+			s.view.update(func(f *family) { f.touch(s.view) })
 		}
 		return true, err
 	}

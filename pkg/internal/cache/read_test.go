@@ -58,7 +58,10 @@ func TestALostItemIsDamageAndNotAnAbsence(t *testing.T) {
 		f := newFixture(t, Refuse)
 		f.list(kubelet, everything, 10, one, two)
 		set := f.setOf(everything)
-		f.store.Submit(store.Change{Apply: func(tx *store.Tx) error { return set.Delete(tx, one.key) }})
+		f.enqueue(func(tx *store.Tx) error {
+			_, err := set.Delete(tx, one.key)
+			return err
+		})
 		f.wantUnknown(kubelet, query, "damaged")
 		if e := f.entryOf(kubelet, everything); e.Stored || !e.Stale {
 			t.Errorf("the damaged view is %+v, want it empty and stale", e)
@@ -75,7 +78,7 @@ func TestARestoredEtcdReplacesTheViewAndExpiresItsWatches(t *testing.T) {
 		f.BeginWatch(client, everything, request.Options{RV: 100}, wire.Protobuf, func() { expired++ })
 	}
 	resume(kubelet)
-	f.refill(Key{kubelet.Identity, everything}, 10, one)
+	f.relist(Key{kubelet.Identity, everything}, 10, one)
 	f.wantServed(kubelet, everything, 10, one)
 	f.wantServed(kubelet, named(one.key), 10, one)
 	resume(Client{Identity: kubelet.Identity, UserAgent: "latecomer"})

@@ -21,7 +21,7 @@ func TestALaggingListDoesNotBringBackADeletedObject(t *testing.T) {
 	if !e.Stale {
 		t.Fatal("upstream is not asked which of the two is right")
 	}
-	f.refill(e.Key, 12, one)
+	f.relist(e.Key, 12, one)
 	f.wantServed(kubelet, query, 12, one)
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-func TestEventsHeldAcrossAGapContinueTheRefill(t *testing.T) {
+func TestEventsBufferedAcrossAGapContinueTheRelist(t *testing.T) {
 	f := newFixture(t, Refuse)
 	f.list(kubelet, everything, 10, one)
 	f.must(f.watch(kubelet, everything, 20).Record(one.at(21).event(wire.Modified)))
@@ -16,14 +16,14 @@ func TestEventsHeldAcrossAGapContinueTheRefill(t *testing.T) {
 	f.wantServed(kubelet, everything, 21, one.at(21), two.at(15))
 }
 
-func TestEventsAreNotHeldForASnapshotThatWillNotCome(t *testing.T) {
+func TestEventsAreNotBufferedForASnapshotThatWillNotCome(t *testing.T) {
 	for name, settle := range map[string]func(*fixture){
 		"another watch closed the gap": func(f *fixture) {
 			f.must(f.watch(pod, everything, 10).Record(one.at(21).event(wire.Modified)))
 			f.list(pod, everything, 20, one)
 		},
 		"the list does not fit": func(f *fixture) { f.list(pod, everything, 20, bulk(20, 15)...) },
-		"the list is withheld":  func(f *fixture) { f.Forbid(pod, everything, request.List) },
+		"the list is denied":    func(f *fixture) { f.Forbid(pod, everything, request.List) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := smallFixture(t)
@@ -32,8 +32,8 @@ func TestEventsAreNotHeldForASnapshotThatWillNotCome(t *testing.T) {
 			f.must(w.Record(one.at(21).event(wire.Modified)))
 			settle(f)
 			f.must(w.Record(bookmark(22, false)))
-			if f.flush(); f.heldBytes != 0 {
-				t.Errorf("%d bytes are still held", f.heldBytes)
+			if f.flush(); f.applier.buffer.bytes != 0 {
+				t.Errorf("%d bytes are still buffered", f.applier.buffer.bytes)
 			}
 		})
 	}
@@ -47,13 +47,13 @@ func TestAWatchFromNoVersionHasItsViewFetched(t *testing.T) {
 	if !f.entryOf(kubelet, everything).Stale {
 		t.Fatal("the view keeps an object that the watch did not send")
 	}
-	f.refill(Key{kubelet.Identity, everything}, 12, one)
+	f.relist(Key{kubelet.Identity, everything}, 12, one)
 	if f.entryOf(kubelet, everything).Stale {
 		t.Error("a consistent list was not enough")
 	}
 }
 
-func TestDriftIsMendedUnderABusyWatch(t *testing.T) {
+func TestDriftIsRepairedUnderABusyWatch(t *testing.T) {
 	f := newFixture(t, Refuse)
 	key := Key{kubelet.Identity, everything}
 	f.list(kubelet, everything, 10, one)
@@ -62,11 +62,11 @@ func TestDriftIsMendedUnderABusyWatch(t *testing.T) {
 	f.MarkStale(key, true)
 	f.list(kubelet, everything, 9, one)
 	if !f.entryOf(kubelet, everything).Stale {
-		t.Fatal("a late list passed for the refill")
+		t.Fatal("a late list passed for the relist")
 	}
-	refill := f.Checkpoint(key).Relist(wire.Protobuf)
+	relist := f.Checkpoint(key).Relist(wire.Protobuf)
 	f.must(w.Record(one.at(21).event(wire.Modified)))
-	f.fill(refill, []object{one, two})
-	refill.EndPage(headAt(20, ""))
+	f.fill(relist, []object{one, two})
+	relist.EndPage(headAt(20, ""))
 	f.wantServed(kubelet, everything, 21, one.at(21), two)
 }

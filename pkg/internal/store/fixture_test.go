@@ -57,9 +57,55 @@ func run(t testing.TB, options Options) running {
 	return r
 }
 
+// testOp calls lost, if it is set, unless it is committed.
+type testOp struct {
+	apply func(*Tx) error
+	lost  func()
+}
+
+func (op testOp) Apply(tx *Tx) error { return op.apply(tx) }
+
+func (op testOp) Done(outcome Outcome) {
+	if outcome != Committed && op.lost != nil {
+		op.lost()
+	}
+}
+
+func (r running) submit(op testOp) {
+	r.t.Helper()
+	if !r.Enqueue(op, 0) {
+		r.t.Fatal("the queue is full")
+	}
+}
+
+// fillDisk makes one commit fail, as it does when the file cannot grow.
+func (r running) fillDisk(lost func()) {
+	db := r.db.Load()
+	r.submit(testOp{
+		apply: func(tx *Tx) error {
+			db.MaxSize = 1
+			return Rows[[]byte]("filler").Put(tx, "filler", make([]byte, 2*commitBytes))
+		},
+		lost: func() {
+			db.MaxSize = 0
+			lost()
+		},
+	})
+}
+
+func putItem(tx *Tx, set *Set, key string, item wire.Item) error {
+	_, err := set.Put(tx, key, item)
+	return err
+}
+
+func deleteItem(tx *Tx, set *Set, key string) error {
+	_, err := set.Delete(tx, key)
+	return err
+}
+
 func (r running) write(apply func(*Tx) error) {
 	r.t.Helper()
-	r.Submit(Change{Apply: apply})
+	r.submit(testOp{apply: apply})
 	r.Sync(r.t.Context())
 	must(r.t, r.Stats().Problem)
 }
@@ -75,9 +121,9 @@ func itemAt(i int) wire.Item {
 func (r running) fill(name string, count int) (set Set) {
 	r.write(func(tx *Tx) error {
 		old, _, err := summaries.Get(tx, name)
-		err = errors.Join(err, old.Drop(tx))
+		tx.DropSet(old.ID)
 		for i := range count {
-			err = errors.Join(err, set.Put(tx, keyAt(i), itemAt(i)))
+			err = errors.Join(err, putItem(tx, &set, keyAt(i), itemAt(i)))
 		}
 		return errors.Join(err, summaries.Put(tx, name, set))
 	})

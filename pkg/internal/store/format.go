@@ -32,30 +32,33 @@ func decodeFormat(value []byte) (uint32, bool) {
 	return binary.BigEndian.Uint32(value), true
 }
 
-func (s *Store) stamp(tx *bolt.Tx) error {
+// writeMeta writes the format version, and an empty value that proves the key.
+func (s *Store) writeMeta(tx *bolt.Tx) error {
 	meta, err := tx.CreateBucketIfNotExists([]byte(metaBucket))
 	if err != nil {
 		return err
 	}
-	check := s.sealer.seal(binding(nil, []byte(metaBucket), []byte(keyCheckKey)), nil)
+	check := s.encrypter.encrypt(additionalData(nil, []byte(metaBucket), []byte(keyCheckKey)), nil)
 	return errors.Join(meta.Put([]byte(formatKey), encodeFormat(FormatVersion)), meta.Put([]byte(keyCheckKey), check))
 }
 
 // inspect reads the file without changing it. It fails if the file must be
 // left alone, and otherwise says whether bbolt can be trusted with it.
-func (s *Store) inspect() (sound bool, err error) {
+func (s *Store) inspect() (intact bool, err error) {
 	var version uint32
-	var sealed, keyChecks, keyOpens bool
-	sound, err = walk(s.options.Path, func(bucket, key, value []byte) error {
+	var hasValues, keyCheckDecrypts, anyDecrypts bool
+	intact, err = walk(s.options.Path, func(bucket, key, value []byte) error {
 		inMeta := string(bucket) == metaBucket
 		if inMeta && string(key) == formatKey {
 			version, _ = decodeFormat(value)
 			return nil
 		}
-		// One value that opens proves the key, even if the check value is damaged.
-		if inMeta || !keyOpens {
-			_, err := s.sealer.open(nil, binding(nil, bucket, key), value)
-			sealed, keyOpens, keyChecks = sealed || !inMeta, keyOpens || err == nil, keyChecks || inMeta && err == nil
+		// One value that decrypts proves the key, even if the check value is damaged.
+		if inMeta || !anyDecrypts {
+			_, err := s.encrypter.decrypt(nil, additionalData(nil, bucket, key), value)
+			hasValues = hasValues || !inMeta
+			anyDecrypts = anyDecrypts || err == nil
+			keyCheckDecrypts = keyCheckDecrypts || inMeta && err == nil
 		}
 		return nil
 	})
@@ -63,11 +66,11 @@ func (s *Store) inspect() (sound bool, err error) {
 	case err != nil:
 		return false, err
 	case version > FormatVersion:
-		return false, fmt.Errorf("%s has format version %d and this Holdfast reads up to %d, so it is left untouched; upgrade Holdfast, or remove the file",
-			s.options.Path, version, FormatVersion)
-	case sealed && !keyOpens:
-		return false, fmt.Errorf("%s was sealed with another key than %s, so it is left untouched; restore the key, or remove the file",
-			s.options.Path, s.options.KeyFile)
+		return false, fmt.Errorf("%s has format version %d and this Holdfast reads up to %d, so it is left untouched; "+
+			"upgrade Holdfast, or remove the file", s.options.Path, version, FormatVersion)
+	case hasValues && !anyDecrypts:
+		return false, fmt.Errorf("%s was encrypted with another key than %s, so it is left untouched; "+
+			"restore the key, or remove the file", s.options.Path, s.options.KeyFile)
 	}
-	return sound && keyChecks && version == FormatVersion, nil
+	return intact && keyCheckDecrypts && version == FormatVersion, nil
 }

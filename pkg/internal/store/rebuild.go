@@ -43,14 +43,11 @@ func (s *Store) Compact(ctx context.Context) error {
 }
 
 // RemoveDamagedCopy has the copy that a salvage keeps removed, without waiting for the disk.
-func (s *Store) RemoveDamagedCopy() {
-	s.Keep("damaged", func(*Tx) error {
-		if err := removeIfExists(s.damagedPath()); err != nil {
-			s.options.Log.Warn("cannot remove the damaged copy of the cache", "error", err)
-		}
-		return nil
-	})
-}
+func (s *Store) RemoveDamagedCopy() { s.EnqueueWithRetry(removeDamagedCopy{}) }
+
+type removeDamagedCopy struct{ IgnoreOutcome }
+
+func (removeDamagedCopy) Apply(tx *Tx) error { return removeIfExists(tx.store.damagedPath()) }
 
 func removeIfExists(path string) error {
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
@@ -124,7 +121,7 @@ func (s *Store) writeNew(fill func(*bolt.DB) error) error {
 			if err := fill(db); err != nil {
 				return err
 			}
-			return errors.Join(db.Update(s.stamp), db.Sync())
+			return errors.Join(db.Update(s.writeMeta), db.Sync())
 		})
 		s.countWritten(db.Stats().TxStats)
 		err = errors.Join(err, db.Close())

@@ -18,11 +18,12 @@ const (
 	checkEvery = 512 << 10
 	// lookupBytes is what one lookup counts as, since the kernel maps a page's neighbours too.
 	lookupBytes = 16 << 10
-	// shrinkAfter is the pause that shows large work to be over.
+	// shrinkAfter is how long the store must be quiet for large work to count as over.
 	shrinkAfter = time.Second / 2
 )
 
-// footprint follows the work that swells the process.
+// footprint follows the reads and writes that swell the process, so that their memory can be handed back. Without
+// this, peak RSS is 13% higher with a list of 10,000 objects in protobuf.
 type footprint struct {
 	busy wake.Signal
 	// read is the bytes since the last check, over all transactions.
@@ -31,7 +32,8 @@ type footprint struct {
 	wrote atomic.Bool
 }
 
-// runShrinker hands memory back after large work. The runtime would take minutes, and the kernel waits until it is short.
+// runShrinker hands memory back after large work. The Go runtime would take minutes to, and the kernel reclaims mapped
+// pages only when it is short of memory.
 func (s *Store) runShrinker(ctx context.Context) {
 	var quiet <-chan time.Time
 	for {
@@ -52,7 +54,7 @@ func (s *Store) shrink() {
 		return nil
 	})
 	if s.footprint.wrote.Swap(false) {
-		// A sync.Pool lets go in the second collection.
+		// A sync.Pool frees its contents only in the second collection.
 		runtime.GC()
 		debug.FreeOSMemory()
 	}

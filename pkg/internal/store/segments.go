@@ -29,15 +29,16 @@ func (s *Set) index(tx *Tx) (*index, error) {
 	}
 	made := &index{set: *s}
 	name, previous := s.name(), []byte(nil)
-	err := s.verified(tx, func(key, sealed []byte) error {
-		// Only opening an item shows that its key is true.
-		if _, err := tx.openItem(name, key, sealed); err != nil || bytes.Compare(key, previous) <= 0 {
+	err := s.forEach(tx, func(key, encrypted []byte) error {
+		// Only decrypting an item shows that its key is undamaged.
+		if _, err := tx.decryptItem(name, key, encrypted); err != nil || bytes.Compare(key, previous) <= 0 {
 			return ErrDamaged
 		}
-		if previous = key; made.segments == nil || made.segments[len(made.segments)-1].Bytes >= segmentBytes {
+		previous = key
+		if made.segments == nil || made.segments[len(made.segments)-1].Bytes >= segmentBytes {
 			made.segments = append(made.segments, segment{first: bytes.Clone(key)})
 		}
-		made.segments[len(made.segments)-1].tally(sealed, 1)
+		made.segments[len(made.segments)-1].tally(encrypted, 1)
 		return nil
 	})
 	if err == nil {
@@ -46,7 +47,8 @@ func (s *Set) index(tx *Tx) (*index, error) {
 	return made, err
 }
 
-// ScanAfter visits in order the items whose keys follow after. It leaves none out up to where visit ends it.
+// ScanAfter visits in order the items whose keys follow after. It verifies each segment before it visits
+// any item in it, so nothing is missing up to the point at which visit returns an error.
 func (s *Set) ScanAfter(tx *Tx, after string, visit func(key []byte, item wire.Item) error) error {
 	x, err := s.index(tx)
 	if err != nil {
@@ -60,7 +62,7 @@ func (s *Set) ScanAfter(tx *Tx, after string, visit func(key []byte, item wire.I
 			return err
 		}
 		for _, p := range pairs {
-			item, err := tx.openItem(name, p.key, p.value)
+			item, err := tx.decryptItem(name, p.key, p.value)
 			if err == nil && string(p.key) > after {
 				err = visit(p.key, item)
 			}
@@ -72,16 +74,16 @@ func (s *Set) ScanAfter(tx *Tx, after string, visit func(key []byte, item wire.I
 	return nil
 }
 
-// pair is a key and a sealed value.
+// pair is a key and an encrypted value.
 type pair struct{ key, value []byte }
 
 func (part segment) read(tx *Tx, set *Set) (pairs []pair, err error) {
 	var seen Summary
 	if bucket := set.bucket(tx); bucket != nil {
 		cursor := bucket.Cursor()
-		for key, sealed := cursor.Seek(part.first); key != nil && seen.Count < part.Count; key, sealed = cursor.Next() {
-			seen.tally(sealed, 1)
-			pairs = append(pairs, pair{key, sealed})
+		for key, encrypted := cursor.Seek(part.first); key != nil && seen.Count < part.Count; key, encrypted = cursor.Next() {
+			seen.tally(encrypted, 1)
+			pairs = append(pairs, pair{key, encrypted})
 		}
 	}
 	if seen != part.Summary {

@@ -11,22 +11,19 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// Set is a sorted collection of items, and the summary that verifies it. Its
-// owner keeps the summary in a sealed row. The zero Set is empty.
+// Set is a sorted collection of items, and the summary that verifies it. Its owner keeps this value in a row, where
+// it is encrypted. The zero Set is empty.
 type Set struct {
 	ID string `json:"id,omitempty"`
 	Summary
-	// Encoding is set while every item is in it. ListBytes is then what they take up in a list.
-	Encoding  wire.Encoding `json:"encoding,omitempty"`
-	ListBytes int64         `json:"listBytes,omitempty"`
 }
 
 // Summary is what a run of items must add up to.
 type Summary struct {
 	Count int   `json:"count,omitempty"`
 	Bytes int64 `json:"bytes,omitempty"`
-	// Digest is the XOR of the items' GCM tags. A tag vouches for its key and
-	// its value, so the digest vouches for exactly this set of both.
+	// Digest is the XOR of the items' GCM tags. A tag authenticates its key and
+	// its value, so the digest matches only exactly this set of both.
 	Digest Digest `json:"digest,omitzero"`
 }
 
@@ -41,31 +38,27 @@ func (s *Set) bucket(tx *Tx) *bolt.Bucket {
 	return tx.bolt.Bucket(s.name())
 }
 
-func (s *Summary) tally(sealed []byte, sign int) {
+func (s *Summary) tally(encrypted []byte, sign int) {
 	s.Count += sign
-	s.Bytes += int64(sign * len(sealed))
-	if len(sealed) >= tagSize {
-		subtle.XORBytes(s.Digest[:], s.Digest[:], sealed[len(sealed)-tagSize:])
+	s.Bytes += int64(sign * len(encrypted))
+	if len(encrypted) >= tagSize {
+		subtle.XORBytes(s.Digest[:], s.Digest[:], encrypted[len(encrypted)-tagSize:])
 	}
 }
 
-// account adds a value to the set's figures, or takes it out.
-func (s *Set) account(sealed []byte, sign int) {
-	s.tally(sealed, sign)
-	joiner := wire.ListJoiner{Encoding: s.Encoding}
-	s.ListBytes += int64(sign * joiner.ItemSize(len(sealed)-sealOverhead-1))
-}
+// rawSize returns the size of the item in an encrypted value, whose first byte is its encoding.
+func rawSize(encrypted []byte) int { return max(0, len(encrypted)-encryptOverhead-1) }
 
 func (tx *Tx) lookUp(bucket *bolt.Bucket, key []byte) []byte {
-	sealed := bucket.Get(key)
-	if sealed != nil {
-		tx.noteRead(max(int64(len(sealed)), lookupBytes))
+	encrypted := bucket.Get(key)
+	if encrypted != nil {
+		tx.noteRead(max(int64(len(encrypted)), lookupBytes))
 	}
-	return sealed
+	return encrypted
 }
 
-func (tx *Tx) openItem(bucket, key, sealed []byte) (wire.Item, error) {
-	value, err := tx.open(bucket, key, sealed)
+func (tx *Tx) decryptItem(bucket, key, encrypted []byte) (wire.Item, error) {
+	value, err := tx.decrypt(bucket, key, encrypted)
 	if err != nil || len(value) == 0 {
 		return wire.Item{}, ErrDamaged
 	}
@@ -79,106 +72,96 @@ func (s *Set) Get(tx *Tx, key string) (item wire.Item, found bool, err error) {
 	if bucket == nil {
 		return item, false, nil
 	}
-	sealed := tx.lookUp(bucket, []byte(key))
-	if sealed == nil {
+	encrypted := tx.lookUp(bucket, []byte(key))
+	if encrypted == nil {
 		return item, false, nil
 	}
-	item, err = tx.openItem(s.name(), []byte(key), sealed)
+	item, err = tx.decryptItem(s.name(), []byte(key), encrypted)
 	return item, err == nil, err
 }
 
-// Put adds or replaces an item.
-func (s *Set) Put(tx *Tx, key string, item wire.Item) error {
+// Put adds or replaces an item. It returns the size of the one that it replaced, or zero.
+func (s *Set) Put(tx *Tx, key string, item wire.Item) (oldSize int, err error) {
 	if s.ID == "" {
 		s.ID = rand.Text()[:16]
 	}
 	name, rawKey := s.name(), []byte(key)
-	bucket := tx.bolt.Bucket(name)
-	if bucket == nil {
-		var err error
-		if bucket, err = tx.bolt.CreateBucket(name); err != nil {
-			return err
-		}
+	bucket, err := tx.bucketForWriting(name)
+	if err != nil {
+		return 0, err
 	}
 	// Lists arrive sorted, so full pages stay full.
 	bucket.FillPercent = 1
-	if old := tx.lookUp(bucket, rawKey); old != nil {
-		s.account(old, -1)
+	old := tx.lookUp(bucket, rawKey)
+	if old != nil {
+		s.tally(old, -1)
 	}
-	if s.Count == 0 {
-		s.Encoding, s.ListBytes = item.Encoding, 0
-	} else if s.Encoding != item.Encoding {
-		s.Encoding = 0
-	}
-	sealed := tx.seal(name, rawKey, []byte{byte(item.Encoding)}, item.Raw)
-	s.account(sealed, 1)
-	return bucket.Put(rawKey, sealed)
+	encrypted := tx.encrypt(name, rawKey, []byte{byte(item.Encoding)}, item.Raw)
+	s.tally(encrypted, 1)
+	return rawSize(old), tx.replace(bucket, rawKey, old, encrypted)
 }
 
-// Delete removes an item, if it is there.
-func (s *Set) Delete(tx *Tx, key string) error {
+// Delete removes an item. It returns its size, or zero if it was not there.
+func (s *Set) Delete(tx *Tx, key string) (oldSize int, err error) {
 	bucket := s.bucket(tx)
 	if bucket == nil {
-		return nil
+		return 0, nil
 	}
-	old := tx.lookUp(bucket, []byte(key))
+	rawKey := []byte(key)
+	old := tx.lookUp(bucket, rawKey)
 	if old == nil {
-		return nil
+		return 0, nil
 	}
-	s.account(old, -1)
-	tx.dirty = true
-	return bucket.Delete([]byte(key))
+	s.tally(old, -1)
+	return rawSize(old), tx.replace(bucket, rawKey, old, nil)
 }
 
-// Drop removes every item.
-func (s *Set) Drop(tx *Tx) error {
-	bucket, name := s.bucket(tx), s.name()
-	tx.store.sound.forget(s)
-	*s = Set{}
-	if bucket == nil {
-		return nil
+// DropSet removes the set with that ID, if there is one, once the running operation has succeeded.
+func (tx *Tx) DropSet(id string) {
+	if id != "" {
+		tx.store.verified.Delete(id)
+		tx.op.dropped = append(tx.op.dropped, []byte(setPrefix+id))
 	}
-	tx.dirty = true
-	return tx.bolt.DeleteBucket(name)
 }
 
-// Keys visits every key, and checks the keys' tags against the summary without opening any item.
+// Keys visits every key, and checks the keys' tags against the summary without decrypting any item.
 func (s *Set) Keys(tx *Tx, visit func(key []byte)) error {
-	return s.verified(tx, func(key, _ []byte) error {
+	return s.forEach(tx, func(key, _ []byte) error {
 		visit(key)
 		return nil
 	})
 }
 
-// Scan visits every item in key order. Only if it returns nil were they the whole set.
+// Scan visits every item in key order. They were the whole set only if it returns nil.
 func (s *Set) Scan(tx *Tx, visit func(key []byte, item wire.Item) error) error {
 	name := s.name()
-	err := s.verified(tx, func(key, sealed []byte) error {
-		item, err := tx.openItem(name, key, sealed)
+	err := s.forEach(tx, func(key, encrypted []byte) error {
+		item, err := tx.decryptItem(name, key, encrypted)
 		if err != nil {
 			return err
 		}
 		return visit(key, item)
 	})
 	if err == nil {
-		tx.store.sound.add(s)
+		s.MarkVerified(tx)
 	}
 	return err
 }
 
-func (s *Set) verified(tx *Tx, visit func(key, sealed []byte) error) error {
+// forEach visits the encrypted items, and fails unless they add up to the summary.
+func (s *Set) forEach(tx *Tx, visit func(key, encrypted []byte) error) error {
 	var seen Summary
 	if bucket := s.bucket(tx); bucket != nil {
 		cursor := bucket.Cursor()
-		for key, sealed := cursor.First(); key != nil; key, sealed = cursor.Next() {
+		for key, encrypted := cursor.First(); key != nil; key, encrypted = cursor.Next() {
 			if seen.Count == s.Count {
 				return ErrDamaged
 			}
-			if err := visit(key, sealed); err != nil {
+			if err := visit(key, encrypted); err != nil {
 				return err
 			}
-			seen.tally(sealed, 1)
-			tx.noteRead(int64(len(sealed)))
+			seen.tally(encrypted, 1)
+			tx.noteRead(int64(len(encrypted)))
 		}
 	}
 	if seen != s.Summary {
@@ -187,21 +170,13 @@ func (s *Set) verified(tx *Tx, visit func(key, sealed []byte) error) error {
 	return nil
 }
 
-// DropSetsExcept removes the sets that a crash left behind with no owner.
-func DropSetsExcept(tx *Tx, owned map[string]bool) error {
-	var orphans []Set
-	cursor := tx.bolt.Cursor()
-	for name, _ := cursor.Seek([]byte(setPrefix)); bytes.HasPrefix(name, []byte(setPrefix)); name, _ = cursor.Next() {
-		if id := string(name[len(setPrefix):]); !owned[id] {
-			orphans = append(orphans, Set{ID: id})
-		}
+// SetIDs returns the ID of every set in the database.
+func (tx *Tx) SetIDs() (ids []string) {
+	prefix, cursor := []byte(setPrefix), tx.bolt.Cursor()
+	for name, _ := cursor.Seek(prefix); bytes.HasPrefix(name, prefix); name, _ = cursor.Next() {
+		ids = append(ids, string(name[len(prefix):]))
 	}
-	for _, orphan := range orphans {
-		if err := orphan.Drop(tx); err != nil {
-			return err
-		}
-	}
-	return nil
+	return ids
 }
 
 // Digest is stored as hexadecimal text.

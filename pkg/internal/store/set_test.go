@@ -5,8 +5,6 @@ import (
 	"errors"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
@@ -57,11 +55,11 @@ func TestPagesAddUpToTheSet(t *testing.T) {
 }
 
 func TestPagesNeverSkipDamage(t *testing.T) {
-	damages := map[string]func(key, sealed []byte) (newKey, newValue []byte){
+	damages := map[string]func(key, encrypted []byte) (newKey, newValue []byte){
 		"missing": func(_, _ []byte) ([]byte, []byte) { return nil, nil },
-		"renamed": func(key, sealed []byte) ([]byte, []byte) { return append(key, '!'), sealed },
-		"moved":   func(_, sealed []byte) ([]byte, []byte) { return []byte("zzz"), sealed },
-		"flipped": func(key, sealed []byte) ([]byte, []byte) { sealed[len(sealed)/2]++; return key, sealed },
+		"renamed": func(key, encrypted []byte) ([]byte, []byte) { return append(key, '!'), encrypted },
+		"moved":   func(_, encrypted []byte) ([]byte, []byte) { return []byte("zzz"), encrypted },
+		"flipped": func(key, encrypted []byte) ([]byte, []byte) { encrypted[len(encrypted)/2]++; return key, encrypted },
 	}
 	for name, damage := range damages {
 		for _, indexed := range []bool{false, true} {
@@ -85,15 +83,15 @@ func TestPagesNeverSkipDamage(t *testing.T) {
 	}
 }
 
-func (r running) isMeasured(set Set) (known bool) {
+func (r running) isVerified(set Set) (known bool) {
 	must(r.t, r.Read(func(tx *Tx) error {
-		_, known = set.Measure(tx)
+		known = set.IsVerified(tx)
 		return nil
 	}))
 	return known
 }
 
-func TestASetIsMeasuredOnlyWhileNothingHasGoneWrong(t *testing.T) {
+func TestASetIsVerifiedOnlyWhileNothingHasGoneWrong(t *testing.T) {
 	r, set := longSet(t)
 	for event, happen := range map[string]func(){
 		"damage elsewhere": func() { r.ReportDamage("elsewhere") },
@@ -102,51 +100,19 @@ func TestASetIsMeasuredOnlyWhileNothingHasGoneWrong(t *testing.T) {
 			r.write(func(*Tx) error { return nil })
 		},
 	} {
-		if r.isMeasured(set) {
-			t.Fatal("a set that was not read is measured")
+		if r.isVerified(set) {
+			t.Fatal("a set that was not read is verified")
 		}
-		if r.wantWhole("long", longItems); !r.isMeasured(set) {
-			t.Fatal("a set that was read whole is not measured")
+		if r.wantWhole("long", longItems); !r.isVerified(set) {
+			t.Fatal("a set that was read whole is not verified")
 		}
-		if happen(); r.isMeasured(set) {
-			t.Errorf("a set is still measured after %s", event)
+		if happen(); r.isVerified(set) {
+			t.Errorf("a set is still verified after %s", event)
 		}
 	}
 	r.wantWhole("long", longItems)
-	r.Submit(Change{Apply: func(*Tx) error { return errors.New("disk full") }})
-	if r.Sync(t.Context()); r.isMeasured(set) {
-		t.Error("a set is still measured after a failed write")
+	r.fillDisk(func() {})
+	if r.Sync(t.Context()); r.isVerified(set) {
+		t.Error("a set is still verified after a failed write")
 	}
-}
-
-func TestASetKnowsTheSizeOfItsList(t *testing.T) {
-	r := run(t, optionsIn(t.TempDir()))
-	rapid.Check(t, func(rt *rapid.T) {
-		tx := &Tx{store: r.Store}
-		must(t, tx.begin())
-		defer tx.end(false)
-		var set Set
-		items, encodings := map[string]wire.Item{}, map[wire.Encoding]bool{}
-		for range rapid.IntRange(1, 30).Draw(rt, "steps") {
-			key := keyAt(rapid.IntRange(0, 3).Draw(rt, "key"))
-			// These are the sizes at which a length prefix grows.
-			size := rapid.SampledFrom([]int{0, 1, 127, 128, 16383, 16384}).Draw(rt, "size")
-			encoding := rapid.SampledFrom([]wire.Encoding{wire.Protobuf, wire.Protobuf, wire.JSON}).Draw(rt, "encoding")
-			if delete(items, key); size == 0 {
-				must(t, set.Delete(tx, key))
-			} else {
-				items[key], encodings[encoding] = wire.Item{Encoding: encoding, Raw: make([]byte, size)}, true
-				must(t, set.Put(tx, key, items[key]))
-			}
-			joiner, want := wire.ListJoiner{Encoding: set.Encoding}, 0
-			for _, item := range items {
-				if want += joiner.ItemSize(len(item.Raw)); set.Encoding != item.Encoding && (set.Encoding != 0 || len(encodings) == 1) {
-					rt.Fatalf("the set says encoding %d, and has an item in %d", set.Encoding, item.Encoding)
-				}
-			}
-			if set.Encoding != 0 && set.ListBytes != int64(want) {
-				rt.Fatalf("the set says %d bytes, and has %d", set.ListBytes, want)
-			}
-		}
-	})
 }

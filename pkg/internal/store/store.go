@@ -1,5 +1,9 @@
-// Package store keeps sealed values in one bbolt file. Writes go through a
-// queue and never block their caller. docs/architecture.md gives the format.
+// Package store keeps encrypted values in one bbolt file: tables of JSON rows, and sets of items that are verified as
+// a whole when they are read. It owns the encryption, the write queue, and the checking and salvage of the file.
+//
+// Callers queue an Op and never wait for the disk. One goroutine, Run, applies the operations in order.
+//
+// The package is the only importer of bbolt. It may not interpret what it stores, or import the packages that use it.
 package store
 
 import (
@@ -35,49 +39,51 @@ type Options struct {
 
 // Store is the database and its write queue.
 type Store struct {
-	options Options
-	sealer  sealer
-	db      atomic.Pointer[bolt.DB]
+	options   Options
+	encrypter encrypter
+	db        atomic.Pointer[bolt.DB]
 	// unusable is why db is nil.
 	unusable error
 	retiring sync.WaitGroup
-	// rebuildDue is set when a page turns out to be broken.
-	rebuildDue atomic.Bool
+	// salvageDue is set when a reader finds a broken page.
+	salvageDue atomic.Bool
 	damaged    atomic.Int64
 	written    atomic.Int64
-	sound      soundSets
-	lastIndex  atomic.Pointer[index]
-	footprint  footprint
-	journal
+	// verified holds the IDs of the sets for which Set.IsVerified is true.
+	verified  sync.Map
+	lastIndex atomic.Pointer[index]
+	footprint footprint
+	writeQueue
 }
 
 // Open never fails: without a usable database the store drops what it is
 // given, and Stats says why.
 func Open(options Options) *Store {
-	s := &Store{options: options, footprint: footprint{busy: wake.New()}, journal: newJournal()}
+	s := &Store{options: options, footprint: footprint{busy: wake.New()}, writeQueue: newWriteQueue()}
 	s.unusable = s.open()
 	return s
 }
 
 func (s *Store) open() error {
-	for _, path := range []string{s.newPath(), s.spoolPath()} {
+	for _, path := range []string{s.newPath(), s.spillPath()} {
 		if err := removeIfExists(path); err != nil {
 			s.options.Log.Warn("cannot remove a file that a crash left behind", "error", err)
 		}
 	}
 	_, err := os.Stat(s.options.Path)
 	isNew := errors.Is(err, fs.ErrNotExist)
-	if s.sealer, err = loadKey(s.options.KeyFile, s.options.CreateKey && isNew); err != nil {
+	s.encrypter, err = loadKey(s.options.KeyFile, s.options.CreateKey && isNew)
+	if err != nil {
 		return err
 	}
 	if isNew {
 		return s.create()
 	}
-	sound, err := s.inspect()
+	intact, err := s.inspect()
 	if err != nil {
 		return err
 	}
-	if sound {
+	if intact {
 		err := s.guard(s.attach)
 		if !errors.Is(err, ErrDamaged) {
 			return err
@@ -92,7 +98,8 @@ func (s *Store) attach() error {
 	if err != nil {
 		return err
 	}
-	if old := s.db.Swap(db); old != nil {
+	old := s.db.Swap(db)
+	if old != nil {
 		// Close waits for the readers that are still using it.
 		s.retiring.Go(func() { _ = old.Close() })
 	}
@@ -102,7 +109,8 @@ func (s *Store) attach() error {
 // Close ends all use of the store. Run must have returned.
 func (s *Store) Close() error {
 	s.retiring.Wait()
-	if db := s.db.Swap(nil); db != nil {
+	db := s.db.Swap(nil)
+	if db != nil {
 		return db.Close()
 	}
 	return nil
@@ -123,11 +131,12 @@ func (s *Store) Read(read func(*Tx) error) error {
 			})
 		})
 		if !started && s.db.Load() != db {
+			// The file was replaced, and this database closed, before the read could begin.
 			continue
 		}
 		if errors.Is(err, errBrokenPage) {
-			s.sound.forgetAll()
-			s.rebuildDue.Store(true)
+			s.verified.Clear()
+			s.salvageDue.Store(true)
 			s.wake.Send()
 		}
 		return err
@@ -142,7 +151,7 @@ func (s *Store) ReportDamage(where string) {
 
 func (s *Store) noteDamage() {
 	s.damaged.Add(1)
-	s.sound.forgetAll()
+	s.verified.Clear()
 }
 
 // countWritten counts a commit's pages, and its meta page.

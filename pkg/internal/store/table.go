@@ -6,7 +6,7 @@ import (
 )
 
 // Table is Rows behind a write-behind buffer: a write is visible at once, and
-// is retried until it is on disk.
+// is retried until the disk takes it.
 type Table[T any] struct {
 	store *Store
 	rows  Rows[T]
@@ -19,6 +19,8 @@ type unwritten[T any] struct {
 	row     T
 	deleted bool
 	urgent  bool
+	// applied is set while the open transaction holds this value. Only the writer uses it.
+	applied bool
 }
 
 // NewTable returns the table of that name.
@@ -66,14 +68,19 @@ func (t *Table[T]) write(key string, entry *unwritten[T]) {
 	entry.urgent = entry.urgent || previous != nil && previous.urgent
 	t.dirty[key] = entry
 	t.mu.Unlock()
-	t.store.Keep(t.rows.bucketKey(key), func(tx *Tx) error { return t.flush(tx, key) })
+	t.store.EnqueueWithRetry(flushRow[T]{t, key})
 }
 
-func (r Rows[T]) bucketKey(key string) string { return string(r) + "/" + key }
+// flushRow writes the latest value of one row.
+type flushRow[T any] struct {
+	table *Table[T]
+	key   string
+}
 
-func (t *Table[T]) flush(tx *Tx, key string) error {
+func (op flushRow[T]) Apply(tx *Tx) (err error) {
+	t := op.table
 	t.mu.Lock()
-	entry := t.dirty[key]
+	entry := t.dirty[op.key]
 	t.mu.Unlock()
 	if entry == nil {
 		return nil
@@ -81,15 +88,24 @@ func (t *Table[T]) flush(tx *Tx, key string) error {
 	if entry.urgent {
 		tx.Urgent()
 	}
-	tx.Finally(func(committed bool) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if committed && t.dirty[key] == entry {
-			delete(t.dirty, key)
-		}
-	})
 	if entry.deleted {
-		return t.rows.Delete(tx, key)
+		err = t.rows.Delete(tx, op.key)
+	} else {
+		err = t.rows.Put(tx, op.key, entry.row)
 	}
-	return t.rows.Put(tx, key, entry.row)
+	entry.applied = err == nil
+	return err
+}
+
+func (op flushRow[T]) Done(outcome Outcome) {
+	t := op.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch entry := t.dirty[op.key]; {
+	case entry == nil:
+	case entry.applied && outcome.IsVisible():
+		delete(t.dirty, op.key)
+	default:
+		entry.applied = false
+	}
 }

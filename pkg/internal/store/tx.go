@@ -1,46 +1,65 @@
 package store
 
-import bolt "go.etcd.io/bbolt"
+import (
+	"errors"
+	"slices"
 
-// Tx is a transaction. A writing one spans many changes, and may stay open for
-// minutes while none of them is urgent.
+	bolt "go.etcd.io/bbolt"
+)
+
+// Tx is a transaction. The writer's spans many operations, and may stay open for minutes while none of them is urgent.
 type Tx struct {
 	store *Store
-	bolt  *bolt.Tx
-	// bound and plain are scratch space.
-	bound, plain []byte
+	// writer is nil in a transaction that only reads.
+	writer *writer
+	bolt   *bolt.Tx
+	// additional and plain are scratch space for encryption.
+	additional, plain []byte
 	// blocks hold the values of a large transaction, which bbolt refers to until it ends.
 	blocks [][]byte
 
-	written      int
-	dirty        bool
-	urgent       bool
-	beforeCommit []func() error
-	finally      []func(committed bool)
+	op opLog
+	// atCommit holds the latest value of each row that is to be written when the transaction commits.
+	atCommit map[rowID]deferredRow
+	written  int
+	dirty    bool
+	urgent   bool
 }
+
+// opLog lets the running operation be undone, since bbolt can only roll back a whole transaction.
+type opLog struct {
+	overwritten []overwritten
+	created     [][]byte
+	// Dropping a bucket and replacing a deferred row cannot be undone, so they wait for the operation to succeed.
+	dropped [][]byte
+	rows    []deferredRow
+}
+
+// overwritten is a key's earlier value, which is nil if it had none.
+type overwritten struct {
+	bucket     *bolt.Bucket
+	key, value []byte
+}
+
+func (l *opLog) reset() { *l = opLog{overwritten: l.overwritten[:0], rows: l.rows[:0]} }
 
 // Urgent makes the transaction commit at once, where it might otherwise wait ten minutes.
 func (tx *Tx) Urgent() { tx.urgent = true }
 
-// BeforeCommit defers a write, so that many changes can share it.
-func (tx *Tx) BeforeCommit(write func() error) {
-	tx.dirty = true
-	tx.beforeCommit = append(tx.beforeCommit, write)
-}
-
-// Finally runs done after the commit or the rollback.
-func (tx *Tx) Finally(done func(committed bool)) { tx.finally = append(tx.finally, done) }
-
-// Checkpoint commits what is written so far, if that is a lot. It bounds the
-// memory of a long change, which must be safe to cut off at this point.
-func (tx *Tx) Checkpoint() error {
+// CommitIfLarge bounds the memory of a long operation. What the operation has written so far may be committed, and
+// then stays even if the rest fails. After an error the operation must return at once.
+func (tx *Tx) CommitIfLarge() error {
 	if tx.written < commitBytes {
 		return nil
 	}
-	if err := tx.commit(); err != nil {
+	w := tx.writer
+	if err := tx.keepOp(); err != nil {
+		return w.end(RolledBack, err)
+	}
+	if err := w.commit(); err != nil {
 		return err
 	}
-	return tx.begin()
+	return w.begin()
 }
 
 func (tx *Tx) begin() (err error) {
@@ -48,56 +67,115 @@ func (tx *Tx) begin() (err error) {
 	return err
 }
 
-func (tx *Tx) commit() error {
-	for _, write := range tx.beforeCommit {
-		if err := write(); err != nil {
+// keepOp makes the running operation a part of the transaction.
+func (tx *Tx) keepOp() error {
+	defer tx.op.reset()
+	for _, row := range tx.op.rows {
+		if tx.atCommit == nil {
+			tx.atCommit = map[rowID]deferredRow{}
+		}
+		tx.atCommit[row.id()] = row
+	}
+	for _, name := range tx.op.dropped {
+		if tx.bolt.Bucket(name) == nil {
+			continue
+		}
+		tx.dirty = true
+		if err := tx.bolt.DeleteBucket(name); err != nil {
 			return err
 		}
 	}
-	var err error
-	if tx.dirty {
-		db, id := tx.bolt.DB(), tx.bolt.ID()
-		if err = tx.bolt.Commit(); err != nil && !isCurrent(db, id) {
-			return err
+	return nil
+}
+
+func (tx *Tx) undoOp() (err error) {
+	defer tx.op.reset()
+	for _, old := range slices.Backward(tx.op.overwritten) {
+		if old.value == nil {
+			err = errors.Join(err, old.bucket.Delete(old.key))
+		} else {
+			err = errors.Join(err, old.bucket.Put(old.key, old.value))
 		}
-		tx.store.countWritten(tx.bolt.Stats())
 	}
-	tx.end(true)
+	for _, name := range tx.op.created {
+		err = errors.Join(err, tx.bolt.DeleteBucket(name))
+	}
 	return err
 }
 
-// isCurrent reports whether readers see a transaction. They do if only its last
-// sync failed, and then later ones build on it, so its owners must do so too.
-func isCurrent(db *bolt.DB, id int) (current bool) {
-	_ = db.View(func(tx *bolt.Tx) error {
-		current = tx.ID() == id
-		return nil
-	})
-	return current
+func (tx *Tx) commit() (Outcome, error) {
+	for _, row := range tx.atCommit {
+		if err := row.write(tx); err != nil {
+			return RolledBack, err
+		}
+	}
+	if !tx.dirty {
+		return Committed, nil
+	}
+	db, id := tx.bolt.DB(), tx.bolt.ID()
+	err := tx.bolt.Commit()
+	if err != nil && !isLatest(db, id) {
+		return RolledBack, err
+	}
+	tx.store.countWritten(tx.bolt.Stats())
+	if err != nil {
+		return Unsynced, err
+	}
+	return Committed, nil
 }
 
-func (tx *Tx) end(committed bool) {
+// isLatest reports whether readers see the transaction with that id.
+func isLatest(db *bolt.DB, id int) (latest bool) {
+	_ = db.View(func(tx *bolt.Tx) error {
+		latest = tx.ID() == id
+		return nil
+	})
+	return latest
+}
+
+// close rolls back whatever has not been committed.
+func (tx *Tx) close() {
 	if tx.bolt != nil {
 		_ = tx.store.guard(tx.bolt.Rollback)
 	}
 	for _, block := range tx.blocks {
 		recycle(block)
 	}
-	finally := tx.finally
-	*tx = Tx{store: tx.store}
-	for _, done := range finally {
-		done(committed)
-	}
+	*tx = Tx{}
 }
 
-// seal takes the value in two parts, to spare its callers a copy.
-func (tx *Tx) seal(bucket, key, head, body []byte) []byte {
-	tx.bound = binding(tx.bound[:0], bucket, key)
-	value := tx.reserve(sealOverhead + len(head) + len(body))
-	sealed := tx.store.sealer.seal(tx.bound, append(append(value, head...), body...))
-	tx.written += len(sealed)
-	tx.dirty = true
-	return sealed
+func (tx *Tx) bucketForWriting(name []byte) (*bolt.Bucket, error) {
+	if bucket := tx.bolt.Bucket(name); bucket != nil {
+		return bucket, nil
+	}
+	bucket, err := tx.bolt.CreateBucket(name)
+	if err == nil {
+		tx.op.created = append(tx.op.created, slices.Clone(name))
+	}
+	return bucket, err
+}
+
+// replace changes a key's value from old to value. Nil stands for no value.
+func (tx *Tx) replace(bucket *bolt.Bucket, key, old, value []byte) (err error) {
+	if value == nil {
+		err = bucket.Delete(key)
+	} else {
+		err = bucket.Put(key, value)
+	}
+	if err == nil {
+		tx.dirty = true
+		tx.op.overwritten = append(tx.op.overwritten, overwritten{bucket, key, old})
+	}
+	return err
+}
+
+// encrypt takes the value in two parts, to spare its callers a copy.
+func (tx *Tx) encrypt(bucket, key, head, body []byte) []byte {
+	tx.additional = additionalData(tx.additional[:0], bucket, key)
+	value := tx.reserve(encryptOverhead + len(head) + len(body))
+	encrypted := tx.store.encrypter.encrypt(tx.additional, append(append(value, head...), body...))
+	tx.written += len(encrypted)
+	return encrypted
 }
 
 // reserve returns an empty buffer of that capacity, which is valid until the transaction ends.
@@ -114,10 +192,10 @@ func (tx *Tx) reserve(size int) []byte {
 	return (*block)[start:start:len(*block)]
 }
 
-// open returns a value that is valid until the next one is opened.
-func (tx *Tx) open(bucket, key, sealed []byte) ([]byte, error) {
-	tx.bound = binding(tx.bound[:0], bucket, key)
-	value, err := tx.store.sealer.open(tx.plain[:0], tx.bound, sealed)
+// decrypt returns a value that is valid until the next one is decrypted.
+func (tx *Tx) decrypt(bucket, key, encrypted []byte) ([]byte, error) {
+	tx.additional = additionalData(tx.additional[:0], bucket, key)
+	value, err := tx.store.encrypter.decrypt(tx.plain[:0], tx.additional, encrypted)
 	if err == nil {
 		tx.plain = value
 	}

@@ -10,13 +10,13 @@ import (
 
 // bbolt trusts its pages: a damaged one makes it panic, recurse without end or
 // overwrite live data. walker reads the same file with every bound checked.
-// It both vets a file before bbolt gets it and salvages one that fails.
+// It checks a file before bbolt opens or copies it, and salvages one that fails.
 type walker struct {
-	file  *os.File
-	pages uint64
-	seen  []bool
-	sound bool
-	visit func(bucket, key, value []byte) error
+	file   *os.File
+	pages  uint64
+	seen   []bool
+	intact bool
+	visit  func(bucket, key, value []byte) error
 	// err is visit's, and ends the walk.
 	err error
 	// buffers holds one page for each level of the descent.
@@ -42,8 +42,8 @@ const (
 
 var native = binary.NativeEndian
 
-// walk visits every value that can be reached, and says whether the structure is whole.
-func walk(path string, visit func(bucket, key, value []byte) error) (sound bool, err error) {
+// walk visits every value that can be reached, and says whether the file's structure is intact.
+func walk(path string, visit func(bucket, key, value []byte) error) (intact bool, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return false, err
@@ -53,18 +53,18 @@ func walk(path string, visit func(bucket, key, value []byte) error) (sound bool,
 	if err != nil {
 		return false, err
 	}
-	w := &walker{file: file, sound: true, visit: visit}
+	w := &walker{file: file, intact: true, visit: visit}
 	meta := w.newestMeta()
 	if meta == nil {
 		return false, nil
 	}
 	root, freelist, used := native.Uint64(meta[16:]), native.Uint64(meta[32:]), native.Uint64(meta[40:])
 	w.pages = min(used, uint64(info.Size())/pageSize)
-	w.sound = w.sound && w.pages == used
+	w.intact = w.intact && w.pages == used
 	w.seen = make([]bool, w.pages)
 	w.tree(w.page(root, 0), &treeWalk{}, 0)
 	w.freelist(freelist)
-	return w.sound, w.err
+	return w.intact, w.err
 }
 
 func (w *walker) newestMeta() []byte {
@@ -75,7 +75,7 @@ func (w *walker) newestMeta() []byte {
 		sum := fnv.New64a()
 		sum.Write(meta[:metaSize])
 		if err != nil || native.Uint32(meta) != boltMagic || native.Uint64(meta[metaSize:]) != sum.Sum64() {
-			w.sound = false
+			w.intact = false
 		} else if newest == nil || native.Uint64(meta[48:]) > native.Uint64(newest[48:]) {
 			newest = meta
 		}
@@ -83,7 +83,8 @@ func (w *walker) newestMeta() []byte {
 	return newest
 }
 
-func (w *walker) claim(id uint64) bool {
+// markSeen reports whether the page exists and nothing else has referred to it.
+func (w *walker) markSeen(id uint64) bool {
 	if id < 2 || id >= w.pages || w.seen[id] {
 		return false
 	}
@@ -93,7 +94,7 @@ func (w *walker) claim(id uint64) bool {
 
 // page returns a page with its overflow, or nil.
 func (w *walker) page(id uint64, depth int) []byte {
-	if depth >= maxTreeDepth || !w.claim(id) {
+	if depth >= maxTreeDepth || !w.markSeen(id) {
 		return nil
 	}
 	page := slices.Grow(w.buffers[depth][:0], pageSize)[:pageSize]
@@ -105,7 +106,7 @@ func (w *walker) page(id uint64, depth int) []byte {
 		return nil
 	}
 	for i := range overflow {
-		w.sound = w.claim(id+1+i) && w.sound
+		w.intact = w.markSeen(id+1+i) && w.intact
 	}
 	page = append(page, make([]byte, overflow*pageSize)...)
 	w.buffers[depth] = page
@@ -124,12 +125,12 @@ type treeWalk struct {
 
 func (w *walker) tree(page []byte, t *treeWalk, depth int) {
 	if len(page) < pageHeader {
-		w.sound = false
+		w.intact = false
 		return
 	}
 	kind, count := native.Uint16(page[8:]), int(native.Uint16(page[10:]))
 	if kind != leafPage && (kind != branchPage || count == 0) || pageHeader+count*elementSize > len(page) {
-		w.sound = false
+		w.intact = false
 		return
 	}
 	for i := 0; i < count && w.err == nil; i++ {
@@ -138,14 +139,15 @@ func (w *walker) tree(page []byte, t *treeWalk, depth int) {
 			w.leaf(element, t, depth)
 			continue
 		}
-		t.floor = append(t.floor[:0], w.ordered(slice(element, native.Uint32(element), native.Uint32(element[4:]), 0), t)...)
+		key := slice(element, native.Uint32(element), native.Uint32(element[4:]), 0)
+		t.floor = append(t.floor[:0], w.ordered(key, t)...)
 		w.tree(w.page(native.Uint64(element[8:]), depth+1), t, depth+1)
 	}
 }
 
 func (w *walker) ordered(key []byte, t *treeWalk) []byte {
 	if len(key) == 0 || bytes.Compare(key, t.floor) < 0 {
-		w.sound = false
+		w.intact = false
 	}
 	return key
 }
@@ -154,7 +156,7 @@ func (w *walker) leaf(element []byte, t *treeWalk, depth int) {
 	flags, keySize := native.Uint32(element), native.Uint32(element[8:])
 	pair := slice(element, native.Uint32(element[4:]), keySize, native.Uint32(element[12:]))
 	if pair == nil || keySize == 0 {
-		w.sound = false
+		w.intact = false
 		return
 	}
 	key, value := w.ordered(pair[:keySize], t), pair[keySize:]
@@ -163,7 +165,7 @@ func (w *walker) leaf(element []byte, t *treeWalk, depth int) {
 	case t.bucket != nil && flags == 0:
 		w.err = w.visit(t.bucket, key, value)
 	case t.bucket != nil || flags != bucketLeaf || len(value) < bucketHeader:
-		w.sound = false
+		w.intact = false
 	case native.Uint64(value) == 0:
 		// A small bucket's one page lies inside its value.
 		w.tree(value[bucketHeader:], &treeWalk{bucket: key}, depth)
@@ -183,7 +185,7 @@ func slice(from []byte, offset, first, second uint32) []byte {
 func (w *walker) freelist(id uint64) {
 	page := w.page(id, 0)
 	if page == nil || native.Uint16(page[8:]) != freelistPage {
-		w.sound = false
+		w.intact = false
 		return
 	}
 	ids, count := page[pageHeader:], uint64(native.Uint16(page[10:]))
@@ -191,10 +193,10 @@ func (w *walker) freelist(id uint64) {
 		ids, count = ids[8:], native.Uint64(ids)
 	}
 	if count > uint64(len(ids))/8 {
-		w.sound = false
+		w.intact = false
 		return
 	}
 	for i := range count {
-		w.sound = w.claim(native.Uint64(ids[i*8:])) && w.sound
+		w.intact = w.markSeen(native.Uint64(ids[i*8:])) && w.intact
 	}
 }

@@ -33,7 +33,7 @@ func byBolt(path string) (values, error) {
 	}), db.Close())
 }
 
-func TestTheWalkerAgreesWithBoltOnSoundFiles(t *testing.T) {
+func TestTheWalkerAgreesWithBoltOnIntactFiles(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "db")
 	rapid.Check(t, func(r *rapid.T) {
 		must(t, os.RemoveAll(path))
@@ -60,19 +60,19 @@ func TestTheWalkerAgreesWithBoltOnSoundFiles(t *testing.T) {
 		want, err := byBolt(path)
 		must(t, err)
 		got := values{}
-		if sound, err := walk(path, got.add); !sound || err != nil || !maps.Equal(got, want) {
-			r.Fatalf("sound: %v, error %v, %d values; bbolt has %d", sound, err, len(got), len(want))
+		if intact, err := walk(path, got.add); !intact || err != nil || !maps.Equal(got, want) {
+			r.Fatalf("intact: %v, error %v, %d values; bbolt has %d", intact, err, len(got), len(want))
 		}
 	})
 }
 
 // FuzzDamagedFile flips bits in one page of the sample, or cuts the file off there.
 func FuzzDamagedFile(f *testing.F) {
-	sampled, sound := sample(f)
-	for page := range uint8(len(sound) / pageSize) {
+	sampled, intact := sample(f)
+	for page := range uint8(len(intact) / pageSize) {
 		// These are in the page's type, count and overflow, its first elements, and its data.
 		offsets := []uint16{8, 10, 12, 16, 20, 24, 28, 36, 70, 400}
-		if native.Uint64(sound[int(page)*pageSize:]) == uint64(page) {
+		if native.Uint64(intact[int(page)*pageSize:]) == uint64(page) {
 			for i := range 3 {
 				f.Add(page, offsets[(int(page)*3+i)%len(offsets)], uint8(1)<<(page%8))
 			}
@@ -82,7 +82,7 @@ func FuzzDamagedFile(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, page uint8, offset uint16, flip uint8) {
-		data, at := bytes.Clone(sound), (int(page)*pageSize+int(offset%pageSize))%len(sound)
+		data, at := bytes.Clone(intact), (int(page)*pageSize+int(offset%pageSize))%len(intact)
 		if data[at] ^= flip; flip == 0 {
 			data = data[:at]
 		}

@@ -8,46 +8,52 @@ import (
 	"time"
 )
 
+const (
+	// batchInterval lets one commit, which writes at least 20 KB, carry many operations.
+	batchInterval = 250 * time.Millisecond
+	// maxCommitDelay is how long writes that are not urgent may stay in memory.
+	maxCommitDelay = 9*time.Minute + 30*time.Second
+	retryInterval  = time.Second
+	// commitBytes bounds a transaction's memory.
+	commitBytes = 2 << 20
+)
+
 // writer is the one goroutine that changes the database.
 type writer struct {
 	*Store
 	tx Tx
-	// applied is what the open transaction holds, and held its size.
-	applied []Change
-	held    int
-	opened  time.Time
+	// applied lists the operations in the open transaction, and appliedBytes is their size.
+	applied      []queuedOp
+	appliedBytes int
+	opened       time.Time
 }
 
-// Run writes queued changes until ctx ends, and then flushes the rest.
+// Run applies queued operations until ctx ends, and then commits the rest.
 func (s *Store) Run(ctx context.Context) {
 	if s.unusable != nil {
 		return
 	}
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	helpers.Go(func() { s.runSpool(ctx) })
-	helpers.Go(func() { s.runShrinker(ctx) })
-	w := &writer{Store: s, tx: Tx{store: s}}
-	w.measure()
-	timer := time.NewTimer(lazyFor)
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { s.runSpiller(ctx) })
+	background.Go(func() { s.runShrinker(ctx) })
+	w := &writer{Store: s}
+	w.updateFileStats()
+	timer := time.NewTimer(maxCommitDelay)
 	defer timer.Stop()
 	for ctx.Err() == nil {
-		if w.applied != nil {
-			timer.Reset(time.Until(w.opened.Add(lazyFor)))
+		if w.inTransaction() {
+			timer.Reset(time.Until(w.opened.Add(maxCommitDelay)))
 		}
 		select {
 		case <-s.wake:
-			w.gather(ctx, timer)
+			w.waitForMore(ctx, timer)
 		case <-timer.C:
 		case <-ctx.Done():
 		}
-		if !w.drain(false) {
-			// Something must go on being tried, to find out when the disk is back.
-			s.Keep("probe", func(tx *Tx) error {
-				tx.dirty, tx.urgent = true, true
-				return s.stamp(tx.bolt)
-			})
-			timer.Reset(retryAfter)
+		if err := w.drain(false); err != nil {
+			s.EnqueueWithRetry(probe{})
+			timer.Reset(retryInterval)
 			select {
 			case <-timer.C:
 			case <-ctx.Done():
@@ -55,11 +61,22 @@ func (s *Store) Run(ctx context.Context) {
 			s.wake.Send()
 		}
 	}
-	w.drain(true)
+	_ = w.drain(true) // A failure has been logged, and there is no later chance to retry.
 }
 
-func (w *writer) gather(ctx context.Context, timer *time.Timer) {
-	timer.Reset(gatherFor)
+// probe is a harmless write that finds out when a failing disk works again.
+type probe struct{ IgnoreOutcome }
+
+func (probe) Apply(tx *Tx) error {
+	tx.dirty, tx.urgent = true, true
+	return tx.store.writeMeta(tx.bolt)
+}
+
+func (w *writer) inTransaction() bool { return w.tx.bolt != nil }
+
+// waitForMore lets operations gather for batchInterval, unless there are enough already or someone is waiting.
+func (w *writer) waitForMore(ctx context.Context, timer *time.Timer) {
+	timer.Reset(batchInterval)
 	for {
 		w.mu.Lock()
 		hurry := w.queued >= commitBytes || w.syncs != nil || w.compactions != nil
@@ -77,107 +94,130 @@ func (w *writer) gather(ctx context.Context, timer *time.Timer) {
 	}
 }
 
-// drain applies what is queued, and reports whether the disk took it.
-func (w *writer) drain(final bool) bool {
+// drain is one round of the apply loop. It returns an error if the disk failed.
+func (w *writer) drain(final bool) (err error) {
 	w.mu.Lock()
-	changes, syncs, compactions := w.queue, w.syncs, w.compactions
-	w.queue, w.syncs, w.compactions, w.applying = nil, nil, nil, len(changes)
+	ops, syncs, compactions := w.queue, w.syncs, w.compactions
+	w.queue, w.syncs, w.compactions, w.applying = nil, nil, nil, len(ops)
 	w.mu.Unlock()
 
-	var err error
-	for i, change := range changes {
-		changes[i] = Change{}
-		buffer, readErr := w.unpack(change)
-		if err != nil || readErr != nil {
-			change.lose()
-		} else {
-			err = w.apply(change)
+	for i, next := range ops {
+		ops[i] = queuedOp{}
+		if next.retry {
+			w.stopMerging(next.op)
 		}
-		recycle(buffer)
-		w.dequeued(change)
+		if loaded := w.load(next); loaded && err == nil {
+			err = w.apply(next)
+		} else {
+			w.finish(next, Skipped)
+		}
+		next.batch.free()
+		w.release(next.size)
 	}
-	rebuildDue := w.rebuildDue.Swap(false)
-	due := final || rebuildDue || syncs != nil || compactions != nil || w.tx.urgent || time.Since(w.opened) >= lazyFor
-	if err == nil && due && w.applied != nil {
-		err = w.settle(w.guard(w.tx.commit))
+	salvageDue := w.salvageDue.Swap(false)
+	awaited := final || salvageDue || syncs != nil || compactions != nil
+	if w.inTransaction() && (awaited || w.tx.urgent || time.Since(w.opened) >= maxCommitDelay) {
+		err = w.commit()
 	}
-	if rebuildDue || errors.Is(err, errBrokenPage) {
-		if rebuildErr := w.salvage(); rebuildErr != nil {
-			err = w.settle(rebuildErr)
+	if salvageDue || errors.Is(err, errBrokenPage) {
+		if salvageErr := w.salvage(); salvageErr != nil {
+			err = w.end(RolledBack, salvageErr)
 		}
 	}
 	for _, done := range compactions {
-		done <- w.compact()
+		compactErr := w.defragment()
+		w.updateFileStats()
+		done <- compactErr
 	}
 
 	w.mu.Lock()
-	w.applying, w.lazy = 0, w.applied != nil
+	w.applying, w.uncommitted = 0, w.inTransaction()
 	w.mu.Unlock()
 	for _, done := range syncs {
 		close(done)
 	}
+	return err
+}
+
+// load brings the operation's batch into memory, and reports whether it could.
+func (w *writer) load(next queuedOp) bool {
+	if next.batch == nil {
+		return true
+	}
+	err := w.unspill(next.batch, next.size)
+	if err != nil {
+		w.options.Log.Warn("cannot read back a list that waited for the disk", "error", err)
+		w.countFailedWrite()
+	}
 	return err == nil
 }
 
-func (w *writer) unpack(change Change) (buffer []byte, err error) {
-	if change.Parcel == nil {
-		return nil, nil
+// apply returns an error only if the whole transaction has failed.
+func (w *writer) apply(next queuedOp) error {
+	err := w.begin()
+	if err == nil {
+		err = w.guard(func() error { return next.op.Apply(&w.tx) })
 	}
-	if buffer, err = w.take(change.Parcel, change.Size); err != nil {
-		w.options.Log.Warn("cannot read back a list that waited for the disk", "error", err)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.failedWrites++
+	switch {
+	case !w.inTransaction():
+		// The transaction could not begin, or the operation's CommitIfLarge has ended it.
+		w.finish(next, Skipped)
+		return err
+	case err != nil && !errors.Is(err, errBrokenPage):
+		return w.undo(next.op, err)
 	}
-	return buffer, err
-}
-
-func (w *writer) compact() error {
-	defer w.measure()
-	return w.defragment()
-}
-
-func (w *writer) dequeued(change Change) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	before := w.queued
-	if w.queued -= change.Size + changeCost; before > commitBytes && w.queued <= commitBytes {
-		close(w.drained)
-		w.drained = make(chan struct{})
+	w.applied = append(w.applied, next)
+	w.appliedBytes += next.size + opOverhead
+	if err == nil {
+		err = w.guard(w.tx.keepOp)
 	}
-}
-
-func (w *writer) apply(change Change) error {
-	w.applied = append(w.applied, Change{Lost: change.Lost})
-	w.held += change.Size + changeCost
-	commits := false
-	err := w.guard(func() error {
-		if w.tx.bolt == nil {
-			w.opened = time.Now()
-			if err := w.tx.begin(); err != nil {
-				return err
-			}
-		}
-		if err := change.Apply(&w.tx); err != nil {
-			return err
-		}
-		if commits = w.held >= commitBytes || w.tx.written >= commitBytes; commits {
-			w.tx.noteLargeWrite()
-			return w.tx.commit()
-		}
+	if err != nil {
+		return w.end(RolledBack, err)
+	}
+	if w.appliedBytes < commitBytes && w.tx.written < commitBytes {
 		return nil
-	})
-	if err != nil || commits {
-		return w.settle(err)
+	}
+	w.tx.noteLargeWrite()
+	return w.commit()
+}
+
+// undo takes back an operation that failed by itself. It would fail the same way again, so it is never retried.
+func (w *writer) undo(op Op, cause error) error {
+	w.options.Log.Error("cannot apply a write to the cache, so it is left out", "error", cause)
+	w.countFailedWrite()
+	w.finish(queuedOp{op: op}, Skipped)
+	if err := w.guard(w.tx.undoOp); err != nil {
+		return w.end(RolledBack, err)
 	}
 	return nil
 }
 
-// settle closes the books on a transaction that has committed, or failed with err.
-func (w *writer) settle(err error) error {
+func (w *writer) begin() error {
+	if w.inTransaction() {
+		return nil
+	}
+	w.opened = time.Now()
+	w.tx = Tx{store: w.Store, writer: w}
+	if err := w.guard(w.tx.begin); err != nil {
+		return w.end(RolledBack, err)
+	}
+	return nil
+}
+
+func (w *writer) commit() error {
+	outcome := RolledBack
+	err := w.guard(func() (err error) {
+		outcome, err = w.tx.commit()
+		return err
+	})
+	return w.end(outcome, err)
+}
+
+// end closes the transaction and tells its operations the outcome. It returns err.
+func (w *writer) end(outcome Outcome, err error) error {
 	applied := w.applied
-	w.applied, w.held = nil, 0
-	w.tx.end(false)
+	w.applied, w.appliedBytes = nil, 0
+	w.tx.close()
 	w.mu.Lock()
 	previous := w.failure
 	w.failure = err
@@ -192,16 +232,27 @@ func (w *writer) settle(err error) error {
 		w.options.Log.Info("the cache can be written again")
 	}
 	if err != nil {
-		w.sound.forgetAll()
-		for _, change := range applied {
-			change.lose()
-		}
+		w.verified.Clear()
 	}
-	w.measure()
+	for _, done := range applied {
+		w.finish(done, outcome)
+	}
+	w.updateFileStats()
 	return err
 }
 
-func (w *writer) measure() {
+func (w *writer) finish(done queuedOp, outcome Outcome) {
+	// guard logs a panic, and nothing more can be done about one here.
+	_ = w.guard(func() error {
+		done.op.Done(outcome)
+		return nil
+	})
+	if done.retry && outcome != Committed {
+		w.EnqueueWithRetry(done.op)
+	}
+}
+
+func (w *writer) updateFileStats() {
 	info, err := os.Stat(w.options.Path)
 	if err != nil {
 		return

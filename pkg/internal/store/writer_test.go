@@ -51,18 +51,18 @@ func TestAFailedCommitLosesChangesAndRetriesTables(t *testing.T) {
 		table := NewTable[string](r.Store, "rows")
 		lost := make(chan string, 3)
 		table.Put("before", "v")
-		r.Submit(Change{Apply: func(tx *Tx) error { return table.rows.Put(tx, "plain", "v") }, Lost: func() { lost <- "plain" }})
-		r.Submit(Change{Apply: func(*Tx) error { return errors.New("disk full") }, Lost: func() { lost <- "failed" }})
+		r.submit(testOp{apply: func(tx *Tx) error { return table.rows.Put(tx, "plain", "v") }, lost: func() { lost <- "plain" }})
+		r.fillDisk(func() { lost <- "failed" })
 		table.Put("after", "v")
-		if pass(gatherFor); r.Stats().Problem == nil || len(lost) != 2 {
+		if pass(batchInterval); r.Stats().Problem == nil || len(lost) != 2 {
 			t.Fatalf("stats %+v, and %d changes were told of their loss", r.Stats(), len(lost))
 		}
-		pass(2 * retryAfter)
+		pass(2 * retryInterval)
 		if rows := onDisk(r, table); len(rows) != 2 || rows["plain"] != "" || r.Stats().Problem != nil {
 			t.Errorf("rows %v, stats %+v", rows, r.Stats())
 		}
-		if len(table.dirty)+len(r.kept) != 0 {
-			t.Errorf("written rows are still buffered: %v, %v", table.dirty, r.kept)
+		if len(table.dirty)+len(r.retrying) != 0 {
+			t.Errorf("written rows are still buffered: %v, %v", table.dirty, r.retrying)
 		}
 	})
 }
@@ -73,7 +73,9 @@ func TestAStuckDiskHoldsUpNoCallerAndBoundedMemory(t *testing.T) {
 	defer close(unstick)
 	accepted := 100
 	for range 100 {
-		r.Submit(Change{Size: 1 << 20, Apply: func(*Tx) error { <-unstick; return nil }, Lost: func() { accepted-- }})
+		if !r.Enqueue(testOp{apply: func(*Tx) error { <-unstick; return nil }}, 1<<20) {
+			accepted--
+		}
 	}
 	if accepted != maxQueued>>20 {
 		t.Errorf("%d MiB wait for the disk, want %d", accepted, maxQueued>>20)

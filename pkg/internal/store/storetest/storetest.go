@@ -39,7 +39,7 @@ func Open(t T, dir string) (s *store.Store, stop func()) {
 	return s, stop
 }
 
-// Flush waits for every change, and for those that it queues in turn.
+// Flush waits for every operation, and for those that it queues in turn.
 func Flush(s *store.Store) {
 	for s.Sync(context.Background()); s.Stats().Pending > 0; {
 		s.Sync(context.Background())

@@ -8,17 +8,17 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// sighting is what one source says of one object.
-type sighting struct {
+// candidate is one source's copy of an object.
+type candidate struct {
 	source
 	item wire.Item
 	rv   wire.RV
 }
 
-// one answers for a single object, from whichever source knows of it last.
-func (r *reading) one() error {
+// object answers for a single object, from whichever source has the newest knowledge of it.
+func (r *reading) object() error {
 	key := wire.Meta{Namespace: r.Query.Namespace, Name: r.Query.Name}.Key()
-	var present []sighting
+	var present []candidate
 	var lacking []source
 	var newest wire.RV
 	for _, s := range r.sources {
@@ -31,17 +31,17 @@ func (r *reading) one() error {
 			continue
 		}
 		meta, _ := metaOf(item, s.query().Form)
-		present = append(present, sighting{s, item.Clone(), meta.RV})
+		present = append(present, candidate{s, item.Clone(), meta.RV})
 		newest = max(newest, meta.RV)
 	}
-	present = slices.DeleteFunc(present, func(s sighting) bool { return s.rv < newest })
+	present = slices.DeleteFunc(present, func(s candidate) bool { return s.rv < newest })
 	lacking = slices.DeleteFunc(lacking, func(s source) bool { return s.RV < newest })
 
 	// An object that a later view lacks has gone, if that view would hold it in any state.
 	outdated := false
 	for _, s := range lacking {
 		proves := r.provesAbsence(s)
-		if !proves && !wouldHold(s.query(), present, r.shape) {
+		if !proves && !wouldHold(s.query(), present, r.mapping) {
 			continue
 		}
 		// A damaged key would hide the object, so absence takes a full scan.
@@ -49,8 +49,11 @@ func (r *reading) one() error {
 			return r.foundDamage(s)
 		}
 		outdated = true
-		if r.miss = errOutdated; proves && (r.Get || s.RV != 0 || !s.Approximate) {
-			if done, err := r.offerAbsence(s); done {
+		r.miss = errOutdated
+		// A 404 with no version can answer a GET, but not a list, which must state one.
+		if proves && (r.Get || s.RV != 0 || !s.Approximate) {
+			done, err := r.offerAbsence(s)
+			if done {
 				return err
 			}
 		}
@@ -63,7 +66,8 @@ func (r *reading) one() error {
 			r.miss = "its latest state is stored only in another form"
 			continue
 		}
-		done, err := r.offer(s.source, r.newAnswer(s.source, s.rv, func(visit func([]byte, wire.Item) error) error { return visit([]byte(key), s.item) }))
+		scan := func(visit func([]byte, wire.Item) error) error { return visit([]byte(key), s.item) }
+		done, err := r.offer(s.source, r.newAnswer(s.source, s.rv, scan))
 		if done {
 			return err
 		}
@@ -73,7 +77,7 @@ func (r *reading) one() error {
 
 // foundDamage fails the read: the damaged source may have been the one that knew best.
 func (r *reading) foundDamage(s source) error {
-	r.cache.damaged(s.view)
+	r.cache.catalog.reportDamage(s.view)
 	return errDamaged
 }
 
@@ -82,7 +86,7 @@ func (r *reading) provesAbsence(s source) bool {
 	if own.Name != "" {
 		return true
 	}
-	inScope := r.shape.Scope == scopeOf(r.Query.Namespace)
+	inScope := r.mapping.Scope == scopeOf(r.Query.Namespace)
 	return inScope && selector.Covers(own, r.Query)
 }
 
@@ -91,10 +95,10 @@ func (r *reading) offerAbsence(s source) (bool, error) {
 }
 
 // wouldHold reports whether a list selects the object as it was last seen.
-func wouldHold(list request.Query, sightings []sighting, shape RESTMapping) bool {
-	return slices.ContainsFunc(sightings, func(s sighting) bool {
+func wouldHold(list request.Query, candidates []candidate, mapping RESTMapping) bool {
+	return slices.ContainsFunc(candidates, func(s candidate) bool {
 		everything := request.Query{Resource: list.Resource, Form: s.query().Form}
-		filter, ok := selector.NewFilter(everything, list, shape.Scope == Namespaced)
+		filter, ok := selector.NewFilter(everything, list, mapping.Scope == Namespaced)
 		if !ok {
 			return false
 		}

@@ -9,7 +9,8 @@ import (
 // evict takes the database's mapped pages out of this process's resident
 // memory. They stay in the page cache, and come back when they are read.
 func (tx *Tx) evict() {
-	_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, tx.bolt.DB().Info().Data, uintptr(tx.bolt.Size()), syscall.MADV_DONTNEED)
+	start, size := tx.bolt.DB().Info().Data, uintptr(tx.bolt.Size())
+	_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, start, size, syscall.MADV_DONTNEED)
 }
 
 // isResidentOver is true when it cannot tell.

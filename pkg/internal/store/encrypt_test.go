@@ -23,15 +23,15 @@ func TestNoPlaintextIsOnDisk(t *testing.T) {
 	}
 }
 
-func TestNoSealedValueStandsInForAnother(t *testing.T) {
+func TestNoEncryptedValueStandsInForAnother(t *testing.T) {
 	first, second := []byte(keyAt(0)), []byte(keyAt(1))
 	for name, tamper := range map[string]func(tx *Tx, own, other Set) error{
 		"another key's":              func(tx *Tx, own, _ Set) error { return own.bucket(tx).Put(first, own.bucket(tx).Get(second)) },
 		"another set's":              func(tx *Tx, own, other Set) error { return own.bucket(tx).Put(first, other.bucket(tx).Get(first)) },
-		"another version of its own": func(tx *Tx, own, _ Set) error { return own.Put(tx, keyAt(0), itemAt(0)) },
-		"one too many":               func(tx *Tx, own, _ Set) error { return own.Put(tx, keyAt(9), itemAt(9)) },
-		"one too few":                func(tx *Tx, own, _ Set) error { return own.Delete(tx, keyAt(0)) },
-		"none at all":                func(tx *Tx, own, _ Set) error { return own.Drop(tx) },
+		"another version of its own": func(tx *Tx, own, _ Set) error { return putItem(tx, &own, keyAt(0), itemAt(0)) },
+		"one too many":               func(tx *Tx, own, _ Set) error { return putItem(tx, &own, keyAt(9), itemAt(9)) },
+		"one too few":                func(tx *Tx, own, _ Set) error { return deleteItem(tx, &own, keyAt(0)) },
+		"none at all":                func(tx *Tx, own, _ Set) error { tx.DropSet(own.ID); return nil },
 		"another row's": func(tx *Tx, _, _ Set) error {
 			rows := tx.bolt.Bucket(summaries.bucket())
 			return rows.Put([]byte("own"), rows.Get([]byte("other")))
@@ -53,7 +53,7 @@ func TestNoSealedValueStandsInForAnother(t *testing.T) {
 }
 
 func TestAFileThatIsNotOursToReadIsLeftUntouched(t *testing.T) {
-	for cure, spoil := range map[string]func(Options) error{
+	for remedy, spoil := range map[string]func(Options) error{
 		"another key":     func(o Options) error { return os.WriteFile(o.KeyFile, bytes.Repeat([]byte("k"), 32), 0o600) },
 		"restore the key": func(o Options) error { return os.Remove(o.KeyFile) },
 		"at least 32":     func(o Options) error { return os.WriteFile(o.KeyFile, []byte("short"), 0o600) },
@@ -67,15 +67,14 @@ func TestAFileThatIsNotOursToReadIsLeftUntouched(t *testing.T) {
 			}), db.Close())
 		},
 	} {
-		t.Run(cure, func(t *testing.T) {
+		t.Run(remedy, func(t *testing.T) {
 			options, _ := sample(t)
 			must(t, spoil(options))
 			before := contents(t, options.Path)
 			r := run(t, options)
-			lost := false
-			r.Submit(Change{Lost: func() { lost = true }})
+			lost := !r.Enqueue(testOp{}, 0)
 			_, err := r.count("small")
-			if stats := r.Stats(); stats.Available || !strings.Contains(stats.Problem.Error(), cure) || !lost || !errors.Is(err, ErrUnavailable) {
+			if stats := r.Stats(); stats.Available || !strings.Contains(stats.Problem.Error(), remedy) || !lost || !errors.Is(err, ErrUnavailable) {
 				t.Errorf("stats %+v, write lost: %v, read error %v", stats, lost, err)
 			}
 			if r.stop(); !bytes.Equal(before, contents(t, options.Path)) {

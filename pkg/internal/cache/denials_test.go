@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 )
 
-func TestARefusedListWithholdsEveryViewThatCoversIt(t *testing.T) {
+func TestARefusedListDeniesEveryViewThatCoversIt(t *testing.T) {
 	f := newFixture(t, Refuse)
 	f.list(pod, everything, 10, one, two)
 	f.list(kubelet, everything, 10, one, two)
@@ -22,7 +22,7 @@ func TestARefusedListWithholdsEveryViewThatCoversIt(t *testing.T) {
 	f.wantServed(pod, everything, 20, one)
 }
 
-func TestARefusedGetWithholdsOnlyThatName(t *testing.T) {
+func TestARefusedGetDeniesOnlyThatName(t *testing.T) {
 	f := newFixture(t, Refuse)
 	f.list(pod, everything, 10, one, two)
 	f.Forbid(pod, named(one.key), request.Get)
