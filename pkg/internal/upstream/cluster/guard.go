@@ -1,20 +1,20 @@
-// Package cluster notices when the state folder is pointed at another cluster.
+// Package cluster notices when upstream is no longer the cluster that the cache was filled from. It owns that cluster's
+// fingerprint, and says when responses may be recorded. It erases nothing itself, and may not import the cache.
 package cluster
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"log/slog"
-	"slices"
+	"math"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/cert"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
@@ -25,25 +25,13 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
-// fingerprint tells clusters apart. The CAs can be compared offline. The
-// Service's UID, which any node may read, outlasts a change of CA and differs
-// in a cluster that was rebuilt with the same one.
-type fingerprint struct {
-	Authorities []string `json:"authorities,omitempty"`
-	ServiceUID  string   `json:"serviceUID,omitempty"`
-	// IPv6 is the family of the Service's address, and so one that every pod has.
-	IPv6 bool `json:"ipv6,omitempty"`
-}
+const (
+	rowKey         = "fingerprint"
+	serviceTimeout = 15 * time.Second
+)
 
-func (f fingerprint) isOther(than fingerprint) bool {
-	if f.ServiceUID != "" && than.ServiceUID != "" {
-		return f.ServiceUID != than.ServiceUID
-	}
-	shared := slices.ContainsFunc(f.Authorities, func(key string) bool { return slices.Contains(than.Authorities, key) })
-	return len(f.Authorities) > 0 && len(than.Authorities) > 0 && !shared
-}
-
-const rowKey = "fingerprint"
+// retryBackoff spaces the tries to read the Service. A node that may never read it goes on trying, so the cap is high.
+var retryBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Cap: 10 * time.Minute, Steps: math.MaxInt}
 
 // Options configure a Guard.
 type Options struct {
@@ -57,39 +45,47 @@ type Options struct {
 	Log   *slog.Logger
 }
 
-// Guard checks the cluster at each reconnect. Answers are recorded only once it has.
+// Guard checks the cluster at each reconnect. Responses are recorded only once it has.
 type Guard struct {
 	options Options
 	table   *store.Table[fingerprint]
 	wake    wake.Signal
+	// getService is replaced by tests.
+	getService func(context.Context) (corev1.Service, error)
 
 	mu      sync.Mutex
 	known   fingerprint
 	foreign bool
 	// checked is closed when the latest reconnect has been checked.
-	checked    chan struct{}
-	reconnects int
-	listeners  []func()
+	checked   chan struct{}
+	listeners []func()
 }
 
-// NewGuard compares what can be compared without the network.
+// NewGuard compares the CAs, which needs no network.
 func NewGuard(options Options) *Guard {
-	g := &Guard{options: options, table: store.NewTable[fingerprint](options.Store, "cluster"), wake: wake.New(), checked: make(chan struct{})}
+	g := &Guard{
+		options: options, table: store.NewTable[fingerprint](options.Store, "cluster"),
+		wake: wake.New(), checked: make(chan struct{}),
+	}
+	g.getService = g.service
 	g.known, _ = g.table.Get(rowKey)
-	if g.foreign = g.known.isOther(g.authorities()); g.foreign {
-		options.Log.Warn("the cache was made under another CA; it is not served until upstream shows that it is the same cluster")
+	if g.known.isOther(fingerprintOf(options.Authority())) {
+		g.markForeign()
 	}
 	return g
 }
 
-func (g *Guard) authorities() fingerprint {
-	var f fingerprint
-	certificates, _ := cert.ParseCertsPEM(g.options.Authority())
-	for _, certificate := range certificates {
-		sum := sha256.Sum256(certificate.RawSubjectPublicKeyInfo)
-		f.Authorities = append(f.Authorities, hex.EncodeToString(sum[:]))
+// markForeign keeps the cache from being served or added to, without erasing it.
+func (g *Guard) markForeign() {
+	g.mu.Lock()
+	already := g.foreign
+	g.foreign = true
+	g.pauseRecording()
+	g.mu.Unlock()
+	if !already {
+		g.options.Log.Warn("the cache was made under another CA; " +
+			"it is not served until upstream shows that it is the same cluster")
 	}
-	return f
 }
 
 // Foreign reports whether the cache may be another cluster's.
@@ -106,98 +102,130 @@ func (g *Guard) IsIPv6() bool {
 	return g.known.IPv6
 }
 
-// OnChecked registers a function that is called after each reconnect has been checked.
+// OnChecked registers a function that is called after each reconnect has been checked. If the Service could not be
+// read then, it is called again once it has been.
 func (g *Guard) OnChecked(notify func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.listeners = append(g.listeners, notify)
 }
 
-// Reconnected holds back recording until the cluster has been checked again.
+// Reconnected pauses recording until the cluster has been checked again.
 func (g *Guard) Reconnected() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	select {
-	case <-g.checked:
-		g.checked = make(chan struct{})
-	default:
-	}
-	g.reconnects++
+	g.pauseRecording()
 	g.wake.Send()
 }
 
-// Checked returns a channel that is closed when answers may be recorded.
+// pauseRecording needs g.mu.
+func (g *Guard) pauseRecording() {
+	if isClosed(g.checked) {
+		g.checked = make(chan struct{})
+	}
+}
+
+// Checked returns a channel that is closed when responses may be recorded.
 func (g *Guard) Checked() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.checked
 }
 
-// IsChecked reports whether answers may be recorded now.
-func (g *Guard) IsChecked() bool {
+// IsChecked reports whether responses may be recorded now.
+func (g *Guard) IsChecked() bool { return isClosed(g.Checked()) }
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-g.Checked():
+	case <-c:
 		return true
 	default:
 		return false
 	}
 }
 
-// Run checks until ctx ends.
+// Run checks the cluster after each reconnect, and again until it has read the Service. It returns when ctx ends.
 func (g *Guard) Run(ctx context.Context) {
+	var backoff wait.Backoff
+	var retry <-chan time.Time
 	for {
 		select {
 		case <-g.wake:
-			for !g.check(ctx) && ctx.Err() == nil {
-			}
+			backoff = retryBackoff
+		case <-retry:
 		case <-ctx.Done():
 			return
+		}
+		// The pool tells of a reconnect just before it lets requests through again.
+		select {
+		case <-g.options.Client.Pool.Online():
+		case <-ctx.Done():
+			return
+		}
+		retry = nil
+		err := g.check(ctx)
+		// An outage ends with a reconnect, so it needs no timer.
+		if err != nil && !isOffline(err) {
+			retry = time.After(backoff.Step())
 		}
 	}
 }
 
-// check reports whether the latest reconnect is dealt with.
-func (g *Guard) check(ctx context.Context) bool {
-	// The pool tells of a reconnect just before it lets requests through again.
-	select {
-	case <-g.options.Client.Pool.Online():
-	case <-ctx.Done():
-		return true
+func isOffline(err error) bool {
+	_, offline := errors.AsType[*upstream.OfflineError](err)
+	return offline
+}
+
+// check returns the error of reading the Service.
+//
+// Without the Service's UID it goes by the CA for the time being, since a cache that records nothing would grow stale
+// and miss revoked rights. But a new CA alone erases the cache only if waiting for the UID cannot help.
+func (g *Guard) check(ctx context.Context) error {
+	seen := fingerprintOf(g.options.Authority())
+	service, err := g.getService(ctx)
+	if ctx.Err() != nil || isOffline(err) {
+		return err
 	}
-	g.mu.Lock()
-	reconnects := g.reconnects
-	g.mu.Unlock()
-	seen := g.authorities()
-	service, err := g.service(ctx)
 	seen.ServiceUID, seen.IPv6 = string(service.UID), strings.Contains(service.Spec.ClusterIP, ":")
-	if offline := (*upstream.OfflineError)(nil); ctx.Err() != nil || errors.As(err, &offline) && !g.options.Client.Pool.IsOnline() {
-		return true
+	if err != nil {
+		// The API server hangs up on a caller that it does not know, so the request may itself have been a reconnect.
+		// Checking that one at once would never end.
+		select {
+		case <-g.wake:
+		default:
+		}
+	}
+	code := fetch.Code(err)
+	refused := code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
+	if err != nil && !refused && g.known.ServiceUID != "" && g.known.isOther(seen) {
+		g.markForeign()
+		return err
 	}
 	g.adopt(seen)
+	g.resumeRecording(err == nil)
+	return err
+}
 
+func (g *Guard) resumeRecording(sawService bool) {
 	g.mu.Lock()
-	select {
-	case <-g.wake:
-	default:
-	}
-	// The API server hangs up on a caller that it does not know, so asking again would reconnect without end.
-	current, listeners := reconnects == g.reconnects || fetch.Code(err) != 0, g.listeners
-	if current {
+	paused, reconnectedAgain, listeners := !isClosed(g.checked), len(g.wake) > 0, g.listeners
+	if paused && !reconnectedAgain {
 		close(g.checked)
 	}
 	g.mu.Unlock()
-	if current {
+	if !reconnectedAgain && (paused || sawService) {
 		for _, notify := range listeners {
 			notify()
 		}
 	}
-	return current
 }
 
 func (g *Guard) service(ctx context.Context) (service corev1.Service, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, serviceTimeout)
 	defer cancel()
-	query := request.Query{Resource: request.Core("services"), Form: request.Whole, Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
+	query := request.Query{
+		Resource: request.Core("services"), Form: request.Whole, Namespace: metav1.NamespaceDefault, Name: "kubernetes",
+	}
 	get := fetch.ForObject(g.options.Own(), query, wire.Protobuf)
 	// The API server's own cache answers even while etcd does not.
 	get.Query.Set("resourceVersion", "0")
@@ -208,6 +236,7 @@ func (g *Guard) service(ctx context.Context) (service corev1.Service, err error)
 	return service, err
 }
 
+// adopt makes seen the known cluster, and has the cache erased if it is another one.
 func (g *Guard) adopt(seen fingerprint) {
 	if g.known.isOther(seen) {
 		g.options.Log.Warn("upstream is another cluster than the one that the cache was made from; erasing the cache")
@@ -215,7 +244,7 @@ func (g *Guard) adopt(seen fingerprint) {
 	} else if seen.ServiceUID == "" {
 		seen.ServiceUID, seen.IPv6 = g.known.ServiceUID, g.known.IPv6
 	}
-	if seen.ServiceUID != g.known.ServiceUID || seen.IPv6 != g.known.IPv6 || !slices.Equal(seen.Authorities, g.known.Authorities) {
+	if !seen.equal(g.known) {
 		g.table.Put(rowKey, seen)
 	}
 	g.mu.Lock()
