@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
@@ -22,6 +23,10 @@ import (
 
 // callTimeout bounds each call. The API server itself gives up after a minute.
 const callTimeout = 90 * time.Second
+
+// verdicts are the statuses from which callers conclude that a token is bad, a right missing or an object absent. From
+// a balancer or a firewall they prove none of that, so they are reported as a 502.
+var verdicts = []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}
 
 // Client makes requests with the credential that each one is given.
 type Client struct {
@@ -95,7 +100,7 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 	if resp.StatusCode < http.StatusMultipleChoices {
 		return read(resp.Header, body)
 	}
-	if upstream.IsForeign404(resp) {
+	if !upstream.IsFromAPIServer(resp) && slices.Contains(verdicts, resp.StatusCode) {
 		return &StatusError{Code: http.StatusBadGateway}
 	}
 	failure := &StatusError{Code: resp.StatusCode}
