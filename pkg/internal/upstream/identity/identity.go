@@ -46,6 +46,10 @@ type Caller struct {
 	hash string
 }
 
+func tokenCaller(token string) Caller {
+	return Caller{Credential: upstream.Credential{Token: token}, hash: Hash(token)}
+}
+
 // Key groups a caller's requests before its identity is known.
 func (c Caller) Key() string { return c.identity.ID + c.hash }
 
@@ -71,7 +75,7 @@ func (r Registry) Caller(connection *tls.ConnectionState, header http.Header) Ca
 		// Upstream decides what this means, so nothing is stored for it.
 		return Caller{}
 	}
-	return Caller{Credential: upstream.Credential{Token: token}, hash: Hash(token)}
+	return tokenCaller(token)
 }
 
 // Known returns the caller's identity if it counts offline.

@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 )
 
 // Limits on what is remembered.
@@ -23,8 +23,8 @@ const (
 	maxIdentities        = 1024
 	maxTokens            = 4096
 	maxTokensPerIdentity = 256
-	// maxLearning bounds the reviews under way, which callers with made-up tokens can start.
-	maxLearning = 128
+	// maxReviews bounds the reviews under way, which callers with made-up tokens can start.
+	maxReviews = 128
 )
 
 // ErrNoReview is the one error of a Reviewer after which the token still counts.
@@ -41,12 +41,14 @@ type Tokens struct {
 	reviewer Reviewer
 	// lastContact is upstream's time when the link was last up.
 	lastContact func() time.Time
+	reviews     singleflight.Group
+	// reviewing has an element for each review under way.
+	reviewing chan struct{}
 
 	mu       sync.Mutex
 	rows     map[string]tokenRow
 	counts   map[string]int
 	sequence uint64
-	learning map[string]chan struct{}
 	// presented holds each identity's latest token, in memory only.
 	presented   map[string]Caller
 	onPresented func(id string)
@@ -65,7 +67,7 @@ type tokenRow struct {
 func NewTokens(s *store.Store, reviewer Reviewer, lastContact func() time.Time) *Tokens {
 	t := &Tokens{
 		table: store.NewTable[tokenRow](s, "tokens"), reviewer: reviewer, lastContact: lastContact,
-		rows: map[string]tokenRow{}, counts: map[string]int{}, learning: map[string]chan struct{}{},
+		rows: map[string]tokenRow{}, counts: map[string]int{}, reviewing: make(chan struct{}, maxReviews),
 		presented: map[string]Caller{}, onPresented: func(string) {},
 	}
 	t.table.Load(func(hash string, row tokenRow) {
@@ -171,43 +173,42 @@ func (t *Tokens) Users() map[string]string {
 	return users
 }
 
-var settled = func() chan struct{} {
-	c := make(chan struct{})
+// Learn starts to find out whose token the caller has, unless that is known. A receive from the channel waits until the
+// attempt is over.
+func (t *Tokens) Learn(c Caller) <-chan singleflight.Result {
+	if c.hash == "" || t.has(c.hash) {
+		return nothingToLearn
+	}
+	return t.reviews.DoChan(c.hash, func() (any, error) {
+		select {
+		case t.reviewing <- struct{}{}:
+			t.learn(c)
+			<-t.reviewing
+		default:
+		}
+		return nil, nil
+	})
+}
+
+var nothingToLearn = func() chan singleflight.Result {
+	c := make(chan singleflight.Result)
 	close(c)
 	return c
 }()
 
-// Learn starts to find out whose token the caller has, unless that is known.
-// The channel is closed when the attempt is over.
-func (t *Tokens) Learn(c Caller) <-chan struct{} {
-	if c.hash == "" {
-		return settled
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if done := t.learning[c.hash]; done != nil {
-		return done
-	}
-	if _, known := t.rows[c.hash]; known || len(t.learning) >= maxLearning {
-		return settled
-	}
-	done := make(chan struct{})
-	t.learning[c.hash] = done
-	go func() {
-		defer close(done)
-		who, ok := t.review(c)
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if delete(t.learning, c.hash); ok {
-			t.add(c.hash, tokenRow{Identity: who, Expires: Expiry(c.Credential.Token)})
-		}
-	}()
-	return done
+// LearnIssued learns a token from a TokenRequest, so that its pod can use it offline without having used it online.
+func (t *Tokens) LearnIssued(token string) <-chan singleflight.Result {
+	return t.Learn(tokenCaller(token))
 }
 
-// LearnIssued learns a token from a TokenRequest, so that its pod can use it offline even if it has not yet online.
-func (t *Tokens) LearnIssued(token string) <-chan struct{} {
-	return t.Learn(Caller{Credential: upstream.Credential{Token: token}, hash: Hash(token)})
+func (t *Tokens) learn(c Caller) {
+	// Another review may have ended since Learn looked.
+	if t.has(c.hash) {
+		return
+	}
+	if who, ok := t.review(c); ok {
+		t.add(c.hash, tokenRow{Identity: who, Expires: Expiry(c.Credential.Token)})
+	}
 }
 
 // These differ between tokens that have the same rights.
@@ -236,7 +237,17 @@ func (t *Tokens) review(c Caller) (Identity, bool) {
 	return Identity{ID: idOf("user-", user), Name: user.Username, IsNodeIdentity: essential}, true
 }
 
+func (t *Tokens) has(hash string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, ok := t.rows[hash]
+	return ok
+}
+
+// add makes room by forgetting the oldest tokens. A node identity's give way only to its own.
 func (t *Tokens) add(hash string, row tokenRow) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	id := row.Identity.ID
 	if t.counts[id] >= maxTokensPerIdentity {
 		t.removeOldest(func(r tokenRow) bool { return r.Identity.ID == id })

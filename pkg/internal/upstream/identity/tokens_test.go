@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -136,21 +138,47 @@ func TestTokensAreBoundedAndKubeProxysSurvives(t *testing.T) {
 	}
 }
 
+func TestRequestsWithOneTokenShareOneReview(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var reviews atomic.Int32
+		n := startTokens(t, t.TempDir(), func(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
+			reviews.Add(1)
+			time.Sleep(time.Second)
+			return byPrefix(ctx, token)
+		})
+		var requests sync.WaitGroup
+		for range 2 * maxReviews {
+			requests.Go(func() {
+				if n.online("u") == "" {
+					t.Error("a request did not wait for the review")
+				}
+			})
+		}
+		requests.Wait()
+		<-n.LearnIssued("u")
+		if reviews.Load() != 1 {
+			t.Errorf("the token was reviewed %d times", reviews.Load())
+		}
+	})
+}
+
 func TestReviewsThatHangAreBoundedAndEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startTokens(t, t.TempDir(), func(ctx context.Context, _ string) (authenticationv1.UserInfo, error) {
 			<-ctx.Done()
 			return authenticationv1.UserInfo{}, ctx.Err()
 		})
-		for i := range 2 * maxLearning {
+		for i := range 2 * maxReviews {
 			n.LearnIssued(strconv.Itoa(i))
+			synctest.Wait()
 		}
-		if synctest.Wait(); len(n.learning) != maxLearning {
-			t.Errorf("%d reviews are under way", len(n.learning))
+		if len(n.reviewing) != maxReviews {
+			t.Errorf("%d reviews are under way", len(n.reviewing))
 		}
 		<-n.LearnIssued("0")
-		if synctest.Wait(); len(n.learning)+len(n.rows) != 0 {
-			t.Errorf("%d reviews and %d tokens are left", len(n.learning), len(n.rows))
+		synctest.Wait()
+		if len(n.reviewing)+len(n.rows) != 0 {
+			t.Errorf("%d reviews and %d tokens are left", len(n.reviewing), len(n.rows))
 		}
 	})
 }
