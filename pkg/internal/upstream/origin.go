@@ -8,11 +8,6 @@ import (
 // IsFromAPIServer tells the API server's responses from those of whatever stands in front of it.
 func IsFromAPIServer(resp *http.Response) bool { return resp.Header.Get("Audit-Id") != "" }
 
-// IsForeign404 recognizes the 404 of a balancer or an ingress, which proves nothing absent.
-func IsForeign404(resp *http.Response) bool {
-	return resp.StatusCode == http.StatusNotFound && !IsFromAPIServer(resp)
-}
-
 // checkOrigin recognizes a balancer with no backend, and a captive portal.
 func checkOrigin(resp *http.Response) error {
 	if IsFromAPIServer(resp) {

@@ -61,7 +61,9 @@ func openTunnel(hop net.Conn, via *url.URL, target string) (net.Conn, error) {
 		}
 		return socks.Dial("tcp", target)
 	}
-	connect := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
+	connect := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{},
+	}
 	if via.User != nil {
 		password, _ := via.User.Password()
 		login := base64.StdEncoding.EncodeToString([]byte(via.User.Username() + ":" + password))

@@ -31,7 +31,9 @@ const (
 )
 
 // retryBackoff spaces the tries to read the Service. A node that may never read it goes on trying, so the cap is high.
-var retryBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Cap: 10 * time.Minute, Steps: math.MaxInt}
+var retryBackoff = wait.Backoff{
+	Duration: time.Second, Factor: 2, Jitter: 0.2, Cap: 10 * time.Minute, Steps: math.MaxInt,
+}
 
 // Options configure a Guard.
 type Options struct {

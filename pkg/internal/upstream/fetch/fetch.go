@@ -1,4 +1,5 @@
-// Package fetch makes Holdfast's own requests to the API server.
+// Package fetch is the client for the requests that Holdfast makes itself, as opposed to those that it relays. It
+// returns objects as raw bytes. It stores nothing, and never chooses a credential: each request is given one.
 package fetch
 
 import (
@@ -14,11 +15,9 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/gzip"
-	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 // callTimeout bounds each call. The API server itself gives up after a minute.
@@ -46,11 +45,11 @@ type Request struct {
 	ETag        string
 	ContentType string
 	Body        []byte
-	// WatchFor is set for a watch.
+	// WatchFor is how long a watch lasts. It is zero for any other request.
 	WatchFor time.Duration
 }
 
-// StatusError is an answer other than success. Body may hold a Status.
+// StatusError is a response other than success. Its Body is usually a metav1.Status.
 type StatusError struct {
 	Code int
 	Body wire.Object
@@ -62,13 +61,13 @@ func (e *StatusError) Error() string {
 
 // Code returns the status of a StatusError, and zero for any other error.
 func Code(err error) int {
-	if failure := (*StatusError)(nil); errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*StatusError](err); ok {
 		return failure.Code
 	}
 	return 0
 }
 
-// Stream sends the request, and passes a successful answer, decompressed, to read.
+// Stream sends the request, and passes a successful response, decompressed, to read.
 func (c Client) Stream(ctx context.Context, r Request, read func(header http.Header, body io.Reader) error) error {
 	kind, timeout := upstream.Read, callTimeout
 	if r.WatchFor > 0 {
@@ -76,13 +75,15 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: r.Path, RawQuery: r.Query.Encode()}, Header: http.Header{}}
+	target := &url.URL{Path: r.Path, RawQuery: r.Query.Encode()}
+	req := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{}}
 	if r.Method != "" {
 		req.Method, kind = r.Method, upstream.Write
 		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(r.Body)), int64(len(r.Body))
 	}
 	for name, value := range map[string]string{
-		"User-Agent": c.UserAgent, "Accept": r.Accept, "Accept-Encoding": "gzip", "If-None-Match": r.ETag, "Content-Type": r.ContentType,
+		"User-Agent": c.UserAgent, "Accept": r.Accept, "Accept-Encoding": "gzip",
+		"If-None-Match": r.ETag, "Content-Type": r.ContentType,
 	} {
 		if value != "" {
 			req.Header.Set(name, value)
@@ -140,7 +141,7 @@ func readObject(header http.Header, body io.Reader) (wire.Object, error) {
 	return wire.ParseObject(encoding, data)
 }
 
-// Object sends a request whose answer is one object.
+// Object sends a request whose response is one object.
 func (c Client) Object(ctx context.Context, r Request) (object wire.Object, err error) {
 	err = c.Stream(ctx, r, func(header http.Header, body io.Reader) error {
 		object, err = readObject(header, body)
@@ -149,7 +150,7 @@ func (c Client) Object(ctx context.Context, r Request) (object wire.Object, err 
 	return object, err
 }
 
-// JSON sends a request and decodes its answer.
+// JSON sends a request and decodes its response.
 func JSON[T any](ctx context.Context, c Client, r Request) (answer T, err error) {
 	if r.Accept == "" {
 		r.Accept = wire.MediaJSON
@@ -159,19 +160,4 @@ func JSON[T any](ctx context.Context, c Client, r Request) (answer T, err error)
 		err = wire.ErrMalformed
 	}
 	return answer, err
-}
-
-// WhoIs implements identity.Reviewer.
-func (c Client) WhoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
-	review, err := JSON[authenticationv1.SelfSubjectReview](ctx, c, Request{
-		Credential:  upstream.Credential{Token: token},
-		Method:      http.MethodPost,
-		Path:        "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-		ContentType: wire.MediaJSON,
-		Body:        []byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`),
-	})
-	if code := Code(err); code == http.StatusForbidden || code == http.StatusNotFound {
-		err = identity.ErrNoReview
-	}
-	return review.Status.UserInfo, err
 }

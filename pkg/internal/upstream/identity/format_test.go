@@ -22,7 +22,7 @@ func TestIDsAreThoseOfFormat1(t *testing.T) {
 	})
 	keyring := &Keyring{log: slog.New(slog.DiscardHandler), sources: []*source{{}}}
 	subject := pkix.Name{CommonName: "system:node:n", Organization: []string{"b", "a"}}
-	keyring.hold(keyring.sources[0], &tls.Certificate{Leaf: &x509.Certificate{Subject: subject}})
+	keyring.setCurrent(keyring.sources[0], &tls.Certificate{Leaf: &x509.Certificate{Subject: subject}})
 	node, _ := keyring.Node()
 	for name, id := range map[string]struct{ got, want string }{
 		"certificate":          {node.ID, "cert-iFByrhGhS8_-e5Fyp0qTz4Hac-2"},

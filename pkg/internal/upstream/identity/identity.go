@@ -1,4 +1,6 @@
-// Package identity establishes who is calling, and which credential goes upstream for them.
+// Package identity establishes who is calling, and which credential goes upstream for them. It owns the node's key
+// pairs (Keyring) and the record of accepted bearer tokens (Tokens). It authorizes nothing, never goes by User-Agent,
+// and may not log or store a token.
 package identity
 
 import (
@@ -18,7 +20,7 @@ type Identity struct {
 	// ID keys the cache. It is a hash of all that authorization can depend on.
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// IsNodeIdentity marks the node's own programs: held certificates, and kube-proxy.
+	// IsNodeIdentity marks the node's own programs: the Keyring's certificates, a node's token, and kube-proxy.
 	IsNodeIdentity bool `json:"essential,omitempty"`
 }
 
@@ -33,14 +35,14 @@ func digest(data []byte) string {
 }
 
 func idOf[T any](prefix string, proof T) string {
-	data, _ := json.Marshal(proof) // Proofs hold only strings.
+	data, _ := json.Marshal(proof) // A proof consists of strings, so this cannot fail.
 	return prefix + digest(data)[:27]
 }
 
 // Caller is the credential that one request came with.
 type Caller struct {
 	Credential upstream.Credential
-	// identity is set unless it takes a token to be looked up, or can never be known.
+	// identity is set for a certificate and for an anonymous caller. That of a token is looked up by its hash.
 	identity Identity
 	// hash identifies a bearer token.
 	hash string
@@ -72,13 +74,13 @@ func (r Registry) Caller(connection *tls.ConnectionState, header http.Header) Ca
 	}
 	scheme, token, _ := strings.Cut(values[0], " ")
 	if len(values) > 1 || !strings.EqualFold(scheme, "bearer") || token == "" || strings.ContainsAny(token, " \t") {
-		// Upstream decides what this means, so nothing is stored for it.
+		// Only upstream knows what such a header means, so this caller has no identity and nothing is stored for it.
 		return Caller{}
 	}
 	return tokenCaller(token)
 }
 
-// Known returns the caller's identity if it counts offline.
+// Known returns the caller's identity, if that is proven without asking upstream.
 func (r Registry) Known(c Caller) (Identity, bool) {
 	if c.hash == "" {
 		return c.identity, c.identity.ID != ""

@@ -2,13 +2,12 @@ package identity
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"io/fs"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,41 +19,35 @@ import (
 )
 
 const (
-	// retiredFor lets a client go on with its old certificate for a while after a rotation.
-	retiredFor = 10 * time.Minute
-	pollEvery  = 2 * time.Second
+	// rotationGrace lets a client go on with its old certificate for a while after a rotation.
+	rotationGrace = 10 * time.Minute
 	// ExpiryWarning is how long before its expiry a certificate is warned of.
 	ExpiryWarning = 14 * 24 * time.Hour
 )
 
-// Keyring holds the key pairs of the kubeconfigs, and follows their rotation.
+// Keyring has the key pairs of the kubeconfigs, and follows their rotation. A caller's certificate proves an identity
+// only if it is one of these, since Holdfast needs the private key to relay the request.
 type Keyring struct {
 	log *slog.Logger
-	// reading serializes access to the sources, so that a slow disk holds up no known caller.
+	// reading serializes access to the sources, so that a slow disk delays no caller whose certificate is known.
 	reading sync.Mutex
 	sources []*source
 
-	mu        sync.Mutex
-	pairs     []*pair
+	mu    sync.Mutex
+	pairs []*pair
+	// The rest is from the node's kubeconfig.
 	authority []byte
 	roots     *x509.CertPool
-	token     string
+	ownToken  string
 	node      *kubeconfig.File
-}
-
-type source struct {
-	path, context string
-	files         []string
-	seen          []fs.FileInfo
-	// failed has the files read again though they look the same: the cause may have passed.
-	failed bool
 }
 
 type pair struct {
 	who         Identity
 	certificate *tls.Certificate
 	source      *source
-	retired     time.Time
+	// retired is when the pair was rotated out, or zero while it is current.
+	retired time.Time
 }
 
 // NewKeyring takes the node's kubeconfig first. Certificate files that do not exist yet are no error.
@@ -67,7 +60,8 @@ func NewKeyring(files []*kubeconfig.File, log *slog.Logger) (*Keyring, error) {
 		return nil, err
 	}
 	for _, s := range k.sources {
-		if err := k.read(s); errors.Is(err, fs.ErrNotExist) {
+		err := k.read(s)
+		if errors.Is(err, fs.ErrNotExist) {
 			log.Info("a client certificate does not exist yet; it will be used once it does", "kubeconfig", s.path)
 		} else if err != nil {
 			return nil, err
@@ -76,102 +70,8 @@ func NewKeyring(files []*kubeconfig.File, log *slog.Logger) (*Keyring, error) {
 	return k, nil
 }
 
-// Run follows the files until ctx ends.
-func (k *Keyring) Run(ctx context.Context) {
-	poll, warn := time.NewTicker(pollEvery), time.NewTicker(24*time.Hour)
-	defer poll.Stop()
-	defer warn.Stop()
-	k.warnOfExpiry()
-	for {
-		select {
-		case <-poll.C:
-			k.refresh()
-		case <-warn.C:
-			k.warnOfExpiry()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (k *Keyring) warnOfExpiry() {
-	for _, certificate := range k.Certificates() {
-		if time.Until(certificate.NotAfter) < ExpiryWarning {
-			k.log.Warn("a client certificate is near or past its expiry; kubelet does not start with an expired one",
-				"kubeconfig", certificate.Kubeconfig, "notAfter", certificate.NotAfter)
-		}
-	}
-}
-
-func (k *Keyring) refresh() {
-	k.reading.Lock()
-	defer k.reading.Unlock()
-	for _, s := range k.sources {
-		changed := !slices.EqualFunc(s.seen, stat(s.files), sameFile)
-		if !changed && !s.failed {
-			continue
-		}
-		err := k.read(s)
-		if s.failed = err != nil; s.failed && changed {
-			k.log.Warn("cannot read a changed kubeconfig or certificate", "error", err)
-		}
-	}
-}
-
-func stat(paths []string) []fs.FileInfo {
-	infos := make([]fs.FileInfo, len(paths))
-	for i, path := range paths {
-		infos[i], _ = os.Stat(path)
-	}
-	return infos
-}
-
-func sameFile(a, b fs.FileInfo) bool {
-	if a == nil || b == nil {
-		return a == b
-	}
-	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
-}
-
-// read looks at each file before it reads it, so that no change is missed.
-func (k *Keyring) read(s *source) error {
-	s.files = []string{s.path}
-	s.seen = stat(s.files)
-	file, err := kubeconfig.Load(s.path, s.context)
-	if err != nil {
-		k.hold(s, nil)
-		return err
-	}
-	for _, path := range []string{file.User.ClientCertificate, file.User.ClientKey, file.User.TokenFile, file.Cluster.CertificateAuthority} {
-		if path != "" {
-			s.files = append(s.files, path)
-		}
-	}
-	s.seen = append(s.seen, stat(s.files[1:])...)
-	if s == k.sources[0] {
-		k.trust(file)
-	}
-	certificate, err := file.KeyPair()
-	k.hold(s, certificate)
-	return err
-}
-
-func (k *Keyring) trust(file *kubeconfig.File) {
-	bundle, err := file.Authority()
-	token := file.Token()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.node, k.token = file, token; err != nil {
-		return
-	}
-	if k.authority, k.roots = bundle, nil; bundle != nil {
-		k.roots = x509.NewCertPool()
-		k.roots.AppendCertsFromPEM(bundle)
-	}
-}
-
-// hold makes certificate, which may be nil, the source's current one.
-func (k *Keyring) hold(s *source, certificate *tls.Certificate) {
+// setCurrent makes certificate, which may be nil, the source's current one, and retires the previous one.
+func (k *Keyring) setCurrent(s *source, certificate *tls.Certificate) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	found := false
@@ -184,7 +84,7 @@ func (k *Keyring) hold(s *source, certificate *tls.Certificate) {
 			p.retired = time.Now()
 		}
 	}
-	k.pairs = slices.DeleteFunc(k.pairs, func(p *pair) bool { return !p.counts() })
+	k.pairs = slices.DeleteFunc(k.pairs, func(p *pair) bool { return !p.isValid() })
 	if certificate != nil && !found {
 		subject := certificate.Leaf.Subject
 		proof := append([]string{subject.CommonName}, slices.Sorted(slices.Values(subject.Organization))...)
@@ -194,7 +94,7 @@ func (k *Keyring) hold(s *source, certificate *tls.Certificate) {
 	}
 }
 
-func (p *pair) counts() bool { return p.retired.IsZero() || time.Since(p.retired) < retiredFor }
+func (p *pair) isValid() bool { return p.retired.IsZero() || time.Since(p.retired) < rotationGrace }
 
 // find returns the best pair that pick accepts: a current one, else the last retired.
 func (k *Keyring) find(pick func(*pair) bool) *pair {
@@ -202,7 +102,7 @@ func (k *Keyring) find(pick func(*pair) bool) *pair {
 	defer k.mu.Unlock()
 	var best *pair
 	for _, p := range k.pairs {
-		if p.counts() && pick(p) && (best == nil || !best.retired.IsZero()) {
+		if p.isValid() && pick(p) && (best == nil || !best.retired.IsZero()) {
 			best = p
 		}
 	}
@@ -212,17 +112,17 @@ func (k *Keyring) find(pick func(*pair) bool) *pair {
 // recognize returns the identity of a presented certificate, and that identity's current pair.
 func (k *Keyring) recognize(presented *x509.Certificate) (Identity, *tls.Certificate) {
 	same := func(p *pair) bool { return bytes.Equal(p.certificate.Leaf.Raw, presented.Raw) }
-	held := k.find(same)
-	if held == nil {
+	known := k.find(same)
+	if known == nil {
+		// A client may use a new certificate before the next poll has seen it.
 		k.refresh()
-		if held = k.find(same); held == nil {
-			return Identity{}, nil
-		}
+		known = k.find(same)
 	}
-	if current := k.find(func(p *pair) bool { return p.source == held.source && p.who.ID == held.who.ID }); current != nil {
-		held = current
+	if known == nil {
+		return Identity{}, nil
 	}
-	return held.who, held.certificate
+	current := k.find(func(p *pair) bool { return p.source == known.source && p.who.ID == known.who.ID })
+	return known.who, cmp.Or(current, known).certificate
 }
 
 func (k *Keyring) pairOf(id string) *tls.Certificate {
@@ -267,7 +167,7 @@ func (k *Keyring) Own() upstream.Credential {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return upstream.Credential{Token: k.token}
+	return upstream.Credential{Token: k.ownToken}
 }
 
 // Authority returns the CA bundle that the API server is verified with, or nil.
@@ -296,7 +196,8 @@ func (k *Keyring) Certificates() []status.Certificate {
 	certificates := []status.Certificate{}
 	for _, p := range k.pairs {
 		if p.retired.IsZero() {
-			certificates = append(certificates, status.Certificate{Kubeconfig: p.source.path, NotAfter: p.certificate.Leaf.NotAfter})
+			notAfter := p.certificate.Leaf.NotAfter
+			certificates = append(certificates, status.Certificate{Kubeconfig: p.source.path, NotAfter: notAfter})
 		}
 	}
 	return certificates

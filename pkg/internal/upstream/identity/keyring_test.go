@@ -65,11 +65,11 @@ func presenting(r Registry, certificate *x509.Certificate, header http.Header) C
 
 func bearer(token string) http.Header { return http.Header{"Authorization": {"Bearer " + token}} }
 
-func TestOnlyAHeldCertificateCounts(t *testing.T) {
+func TestOnlyAKubeconfigsCertificateCounts(t *testing.T) {
 	r, dir := newNode(t)
-	held, lookalike := issue(t, dir), issue(t, t.TempDir())
-	if c := presenting(r, held, bearer("t")); c.Credential.Certificate == nil || c.Credential.Token != "" || r.NodeName() != "edge" {
-		t.Errorf("a held certificate with a token is %+v", c)
+	own, lookalike := issue(t, dir), issue(t, t.TempDir())
+	if c := presenting(r, own, bearer("t")); c.Credential.Certificate == nil || c.Credential.Token != "" || r.NodeName() != "edge" {
+		t.Errorf("the kubeconfig's certificate with a token is %+v", c)
 	}
 	if c := presenting(r, lookalike, nil); c != (Caller{identity: anonymous}) {
 		t.Errorf("another certificate with the same name is %+v", c)
@@ -121,10 +121,10 @@ func TestARewrittenKubeconfigMayRenameItsCurrentContext(t *testing.T) {
 func TestAFailedReadIsTriedAgain(t *testing.T) {
 	r, dir := newNode(t)
 	certificate, path := issue(t, dir), filepath.Join(dir, "node.pem")
-	sound, err := os.ReadFile(path)
+	intact, err := os.ReadFile(path)
 	must(t, err)
 	// The file looks the same before and after, as when a read fails for want of a descriptor or a permission.
-	for _, contents := range [][]byte{make([]byte, len(sound)), sound} {
+	for _, contents := range [][]byte{make([]byte, len(intact)), intact} {
 		must(t, os.WriteFile(path, contents, 0o600))
 		must(t, os.Chtimes(path, time.Unix(1, 0), time.Unix(1, 0)))
 		r.refresh()

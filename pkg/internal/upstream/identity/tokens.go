@@ -1,41 +1,23 @@
 package identity
 
 import (
-	"context"
-	"encoding/base64"
-	"encoding/json"
-	"errors"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
-// Limits on what is remembered.
+// Limits on what is remembered, which callers could otherwise grow without end.
 const (
 	maxIdentities        = 1024
 	maxTokens            = 4096
 	maxTokensPerIdentity = 256
-	// maxReviews bounds the reviews under way, which callers with made-up tokens can start.
-	maxReviews = 128
 )
 
-// ErrNoReview is the one error of a Reviewer after which the token still counts.
-var ErrNoReview = errors.New("upstream accepts the token but offers it no SelfSubjectReview")
-
-// Reviewer asks upstream whose token it is.
-type Reviewer interface {
-	WhoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error)
-}
-
-// Tokens maps the hashes of accepted bearer tokens to identities.
+// Tokens maps the bearer tokens that upstream has accepted to identities. Only their hashes are stored.
 type Tokens struct {
 	table    *store.Table[tokenRow]
 	reviewer Reviewer
@@ -45,11 +27,12 @@ type Tokens struct {
 	// reviewing has an element for each review under way.
 	reviewing chan struct{}
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// rows is keyed by a token's hash, and counts by an identity's ID.
 	rows     map[string]tokenRow
 	counts   map[string]int
 	sequence uint64
-	// presented holds each identity's latest token, in memory only.
+	// presented has the latest token that each identity has sent, in memory only.
 	presented   map[string]Caller
 	onPresented func(id string)
 }
@@ -57,8 +40,9 @@ type Tokens struct {
 type tokenRow struct {
 	Identity Identity `json:"identity"`
 	// Expires is the token's exp claim, if it has one.
-	Expires  time.Time `json:"expires,omitzero"`
-	Sequence uint64    `json:"sequence"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Sequence orders the rows by age, without relying on the clock.
+	Sequence uint64 `json:"sequence"`
 	// pod is read from the token when that is first presented to this process.
 	pod *types.UID
 }
@@ -78,14 +62,15 @@ func NewTokens(s *store.Store, reviewer Reviewer, lastContact func() time.Time) 
 	return t
 }
 
-// OnPresented registers a function that is told when Holdfast gets a new token
-// to use on an identity's behalf. It must not block.
+// OnPresented registers a function that is called when Holdfast gets a token to use on behalf of an identity for which
+// it had none. It must not block.
 func (t *Tokens) OnPresented(notify func(id string)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.onPresented = notify
 }
 
+// lookup also remembers the token, for requests in the background on its identity's behalf.
 func (t *Tokens) lookup(c Caller) (Identity, bool) {
 	contact := t.lastContact()
 	t.mu.Lock()
@@ -107,33 +92,6 @@ func expired(expires, contact time.Time) bool { return !expires.IsZero() && expi
 
 // HasExpired reports whether a token's exp had passed when the link was last up.
 func (t *Tokens) HasExpired(token string) bool { return expired(Expiry(token), t.lastContact()) }
-
-// claims are the parts of a JWT that Holdfast reads. Upstream has vouched for the token, so its signature is not checked.
-type claims struct {
-	Exp        float64 `json:"exp"`
-	Kubernetes struct {
-		Pod struct {
-			UID types.UID `json:"uid"`
-		} `json:"pod"`
-	} `json:"kubernetes.io"`
-}
-
-func claimsOf(token string) (c claims) {
-	if parts := strings.Split(token, "."); len(parts) == 3 {
-		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
-		_ = json.Unmarshal(payload, &c) // What is no JWT has no claims.
-	}
-	return c
-}
-
-// Expiry returns a token's exp claim, or zero.
-func Expiry(token string) time.Time {
-	exp := claimsOf(token).Exp
-	if exp <= 0 || exp > 1e11 {
-		return time.Time{}
-	}
-	return time.Unix(int64(exp), 0)
-}
 
 // PodOf returns the pod that an accepted token is bound to, or "".
 func (t *Tokens) PodOf(c Caller) types.UID {
@@ -171,70 +129,6 @@ func (t *Tokens) Users() map[string]string {
 		users[row.Identity.ID] = row.Identity.Name
 	}
 	return users
-}
-
-// Learn starts to find out whose token the caller has, unless that is known. A receive from the channel waits until the
-// attempt is over.
-func (t *Tokens) Learn(c Caller) <-chan singleflight.Result {
-	if c.hash == "" || t.has(c.hash) {
-		return nothingToLearn
-	}
-	return t.reviews.DoChan(c.hash, func() (any, error) {
-		select {
-		case t.reviewing <- struct{}{}:
-			t.learn(c)
-			<-t.reviewing
-		default:
-		}
-		return nil, nil
-	})
-}
-
-var nothingToLearn = func() chan singleflight.Result {
-	c := make(chan singleflight.Result)
-	close(c)
-	return c
-}()
-
-// LearnIssued learns a token from a TokenRequest, so that its pod can use it offline without having used it online.
-func (t *Tokens) LearnIssued(token string) <-chan singleflight.Result {
-	return t.Learn(tokenCaller(token))
-}
-
-func (t *Tokens) learn(c Caller) {
-	// Another review may have ended since Learn looked.
-	if t.has(c.hash) {
-		return
-	}
-	if who, ok := t.review(c); ok {
-		t.add(c.hash, tokenRow{Identity: who, Expires: Expiry(c.Credential.Token)})
-	}
-}
-
-// These differ between tokens that have the same rights.
-var incidentalExtras = []string{
-	"authentication.kubernetes.io/credential-id",
-	"authentication.kubernetes.io/pod-name",
-	"authentication.kubernetes.io/pod-uid",
-}
-
-// KubeProxy is the user that kubeadm runs kube-proxy as.
-const KubeProxy = "system:serviceaccount:kube-system:kube-proxy"
-
-func (t *Tokens) review(c Caller) (Identity, bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	user, err := t.reviewer.WhoIs(ctx, c.Credential.Token)
-	if errors.Is(err, ErrNoReview) {
-		return Identity{ID: idOf("token-", c.hash), Name: "an unnamed token"}, true
-	}
-	if err != nil || user.Username == "" {
-		return Identity{}, false
-	}
-	slices.Sort(user.Groups)
-	maps.DeleteFunc(user.Extra, func(key string, _ authenticationv1.ExtraValue) bool { return slices.Contains(incidentalExtras, key) })
-	essential := user.Username == KubeProxy || user.Username == "system:kube-proxy" || slices.Contains(user.Groups, "system:nodes")
-	return Identity{ID: idOf("user-", user), Name: user.Username, IsNodeIdentity: essential}, true
 }
 
 func (t *Tokens) has(hash string) bool {
@@ -283,7 +177,8 @@ func (t *Tokens) remove(hash string) {
 	id := row.Identity.ID
 	delete(t.rows, hash)
 	t.table.Delete(hash)
-	if t.counts[id]--; t.counts[id] == 0 {
+	t.counts[id]--
+	if t.counts[id] == 0 {
 		delete(t.counts, id)
 	}
 	if t.presented[id].hash == hash {
@@ -303,7 +198,8 @@ func (t *Tokens) Forget(pick func(who Identity, hash string) bool) int {
 	return t.forget(func(hash string, row tokenRow) bool { return pick(row.Identity, hash) })
 }
 
-// ForgetExpired makes the expiry of tokens durable: after a restart there is no time of last contact to compare with.
+// ForgetExpired deletes expired tokens from the disk. After a restart they would count again, since the time of the
+// last contact is then unknown.
 func (t *Tokens) ForgetExpired() {
 	contact := t.lastContact()
 	t.forget(func(_ string, row tokenRow) bool { return expired(row.Expires, contact) })
@@ -321,7 +217,7 @@ func (t *Tokens) forget(pick func(string, tokenRow) bool) int {
 	return before - len(t.rows)
 }
 
-// Hash returns what a token is known by on disk.
+// Hash returns the key under which a token is stored.
 func Hash(token string) string { return digest([]byte(token)) }
 
 func (t *Tokens) presentedBy(id string) string {

@@ -1,4 +1,5 @@
-// Package kubeconfig reads the one context of a kubeconfig that Holdfast uses.
+// Package kubeconfig reads the one context of a kubeconfig that Holdfast uses, with errors that name the file, the
+// key and the remedy, but never a secret. It writes no file, runs no exec plugin and uses no network.
 package kubeconfig
 
 import (
@@ -41,10 +42,12 @@ func Load(path, contextName string) (*File, error) {
 	}
 	config, err := clientcmd.Load(data)
 	if err != nil {
-		return nil, f.errorf("it cannot be parsed (%s); it must be a kubeconfig in YAML or JSON", strings.Join(strings.Fields(err.Error()), " "))
+		oneLine := strings.Join(strings.Fields(err.Error()), " ")
+		return nil, f.errorf("it cannot be parsed (%s); it must be a kubeconfig in YAML or JSON", oneLine)
 	}
 	names := slices.Sorted(maps.Keys(config.Contexts))
-	if f.Context = cmp.Or(contextName, config.CurrentContext); f.Context == "" && len(names) == 1 {
+	f.Context = cmp.Or(contextName, config.CurrentContext)
+	if f.Context == "" && len(names) == 1 {
 		f.Context = names[0]
 	}
 	context := config.Contexts[f.Context]
@@ -55,10 +58,11 @@ func Load(path, contextName string) (*File, error) {
 		return nil, f.errorf("current-context: %q is not one of %q; set current-context or pass --context", f.Context, names)
 	}
 	f.Namespace, f.clusterName, f.userName = context.Namespace, context.Cluster, context.AuthInfo
-	if f.Cluster = config.Clusters[f.clusterName]; f.Cluster == nil {
+	f.Cluster, f.User = config.Clusters[f.clusterName], config.AuthInfos[f.userName]
+	if f.Cluster == nil {
 		return nil, f.errorf("contexts[%q].cluster: there is no cluster %q; add it under clusters", f.Context, f.clusterName)
 	}
-	if f.User = config.AuthInfos[f.userName]; f.User == nil && f.userName != "" {
+	if f.User == nil && f.userName != "" {
 		return nil, f.errorf("contexts[%q].user: there is no user %q; add it under users", f.Context, f.userName)
 	}
 	f.User = cmp.Or(f.User, api.NewAuthInfo())
@@ -103,7 +107,8 @@ func (f *File) Proxy() (*url.URL, error) {
 	}
 	via, err := url.Parse(f.Cluster.ProxyURL)
 	if err != nil || !slices.Contains([]string{"http", "https", "socks5"}, via.Scheme) || via.Hostname() == "" {
-		return nil, f.errorf("clusters[%q].proxy-url: it is not a proxy's URL; write it as http://, https:// or socks5://HOST:PORT", f.clusterName)
+		return nil, f.errorf("clusters[%q].proxy-url: it is not a proxy's URL; "+
+			"write it as http://, https:// or socks5://HOST:PORT", f.clusterName)
 	}
 	return via, nil
 }
@@ -146,7 +151,8 @@ func (f *File) KeyPair() (*tls.Certificate, error) {
 	}
 	pair, err := tls.X509KeyPair(certificate, key)
 	if err != nil {
-		return nil, f.errorf("users[%q].client-certificate and client-key: %w; give a PEM certificate and its key", f.userName, err)
+		return nil, f.errorf("users[%q].client-certificate and client-key: %w; give a PEM certificate and its key",
+			f.userName, err)
 	}
 	return &pair, nil
 }
