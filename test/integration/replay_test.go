@@ -4,11 +4,14 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"sync"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/holdfast-edge/holdfast/test/env"
 )
 
 const (
@@ -162,4 +165,28 @@ func TestReplayedReviewsAreBoundedInNumber(t *testing.T) {
 	ask(0).wantRefused()
 	ask(1).wantCached(http.StatusCreated)
 	ask(limit).wantCached(http.StatusCreated)
+}
+
+func TestTokenForAnotherAudienceIsNeverSentToTheAPIServer(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	var presented sync.Map
+	f.tamper("", func(r *http.Response) error {
+		presented.Store(r.Request.Header.Get("Authorization"), true)
+		return nil
+	})
+	wasPresented := func(token env.Credential) bool {
+		_, found := presented.Load("Bearer " + token.Token)
+		return found
+	}
+	f.addAccount("app")
+	f.operator.awaitLive(f.configMaps())
+	path := f.path("serviceaccounts", "app", "token")
+	forVault := tokenOf(f.operator.post(path, tokenRequest(nil, "vault")))
+	forAPIServer := tokenOf(f.operator.post(path, tokenRequest(nil)))
+	eventually(t, func() error {
+		return equal("the API server's own token was reviewed", wasPresented(forAPIServer), true)
+	})
+	f.awaitQuietLink()
+	wantEqual(t, "the vault's token was sent upstream", wasPresented(forVault), false)
 }

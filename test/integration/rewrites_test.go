@@ -110,6 +110,41 @@ func TestRewrittenWatchOfKubeProxysConfigMap(t *testing.T) {
 	wantTrue(f.node.watch(watching(path, rv)).want(watch.Modified, "kube-proxy").Object)
 }
 
+// TestKubeletIsNeverShownTheOriginalKubeProxyConfig covers the answers that are relayed without being recorded.
+func TestKubeletIsNeverShownTheOriginalKubeProxyConfig(t *testing.T) {
+	t.Parallel()
+	f := startAlone(t)
+	const configMaps = "/api/v1/namespaces/kube-system/configmaps"
+	object, list := configMaps+"/kube-proxy", byName(configMaps, "kube-proxy")
+	f.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &rbacv1.ClusterRoleBinding{
+		ObjectMeta: named(f.ns), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects: []rbacv1.Subject{{Kind: "User", Name: f.nodeUser()}},
+	})
+	data := map[string]string{"kubeconfig.conf": controlPlaneKubeconfig}
+	f.create(configMaps, &corev1.ConfigMap{ObjectMeta: named("kube-proxy"), Data: data})
+	f.node.await(object, http.StatusOK)
+	wantRewritten := func(shown *unstructured.Unstructured) {
+		t.Helper()
+		config, _, _ := unstructured.NestedString(shown.Object, "data", "kubeconfig.conf")
+		wantWords(t, config, f.holdfast.URL)
+	}
+	unknown := func(path string) string { return query(path, "parameterOfALaterRelease", "1") }
+
+	wantRewritten(f.node.warm(unknown(object)).object())
+	wantRewritten(&f.node.warm(unknown(list)).items()[0])
+	wantRewritten(f.node.watch(unknown(watching(list, ""))).want(watch.Added, "kube-proxy").Object)
+	f.node.accepting("application/yaml").get(object).wantRefused("rewritten")
+
+	// After a start, nothing is recorded until the kubernetes Service has shown which cluster this is.
+	check(t, f.holdfast.Stop())
+	f.tamper("/services/kubernetes", func(r *http.Response) error {
+		<-r.Request.Context().Done()
+		return nil
+	})
+	f.boot()
+	wantRewritten(f.node.warm(object).object())
+}
+
 func TestTolerationPolicy(t *testing.T) {
 	t.Parallel()
 	if minorVersion(t) >= 36 {

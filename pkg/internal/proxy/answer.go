@@ -1,141 +1,175 @@
 package proxy
 
 import (
-	"fmt"
+	"bytes"
+	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/yaml"
-
-	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
-// unavailable says why a request gets no answer. It has no Retry-After: client-go
-// would wait and retry ten times, and kubelet would report on its pods that much later.
-func (x *exchange) unavailable(why string) {
-	if x.rehearsed != nil {
-		x.rehearsed.why = why
-	}
-	message := fmt.Sprintf("holdfast: the API server is unreachable (%s) and this request cannot be answered without it: %s", x.offline.Reason, why)
-	x.writeStatus(apierrors.NewServiceUnavailable(message).ErrStatus)
-}
-
-func (x *exchange) tooManyRequests() {
-	x.w.Header().Set("Retry-After", "1")
-	x.writeStatus(apierrors.NewTooManyRequests("holdfast: this caller has too many requests in flight", 1).ErrStatus)
-}
-
-func expired(why string) metav1.Status {
-	return apierrors.NewResourceExpired("holdfast: " + why).ErrStatus
-}
-
-func (x *exchange) writeStatus(status metav1.Status) { x.writeStatusFrom(metrics.FromHoldfast, status) }
-
-func (x *exchange) writeStatusFrom(source metrics.Source, status metav1.Status) {
-	format := x.info.StatusFormat()
-	object := wire.StatusObject(format.Encoding, status)
-	if !format.YAML {
-		x.writeObject(source, int(status.Code), object)
-		return
-	}
-	body, _ := yaml.JSONToYAML(object.Append(nil)) // The JSON is Holdfast's own.
-	x.w.Header().Set("Content-Type", format.MediaType())
-	x.writeHeader(source, int(status.Code))
-	_, _ = x.w.Write(body)
-}
-
-func (x *exchange) writeObject(source metrics.Source, code int, object wire.Object) {
-	x.w.Header().Set("Content-Type", object.Item.Encoding.MediaType())
-	x.writeHeader(source, code)
-	body := object.Append(nil)
-	if object.Item.Encoding == wire.JSON {
-		body = append(body, '\n')
-	}
-	_, _ = x.w.Write(body)
-}
-
-// writeReplayed sends a stored answer in the first encoding that the client accepts and that loses nothing.
-func (x *exchange) writeReplayed(code int, object wire.Object, recorded time.Time) {
-	for _, format := range x.info.Formats {
-		if item, err := render.Convert(object, format.Encoding); err == nil && !format.YAML && format.MetaVersion == "" {
-			x.markCached(recorded)
-			x.writeObject(metrics.FromCache, code, wire.Object{Type: object.Type, Item: item})
-			return
-		}
-	}
-	x.unavailable("its answer cannot be given in any format that the Accept header lists")
-}
-
-func (x *exchange) markCached(confirmed time.Time) {
-	age := max(0, time.Since(confirmed))
-	header := x.w.Header()
-	header.Set("X-Holdfast-Source", "cache")
-	header.Set("Age", strconv.FormatInt(int64(age.Seconds()), 10))
-	header.Set("Cache-Control", "no-cache, private")
-	// Other clients would write the warning to their logs at each request.
-	if x.info.UserAgent == "kubectl" && x.offline != nil && x.info.Verb.IsRead() {
-		header.Set("Warning", fmt.Sprintf(`299 - "holdfast: the API server is unreachable; this data is from the cache and is %s old"`, duration.HumanDuration(age)))
-	}
-}
+// source is who gave an answer. Its values are those of a metric's label.
+type source string
 
 const (
-	// gzipAbove is the API server's own threshold.
-	gzipAbove = 128 << 10
-	// stallLimit ends a response whose client has stopped reading, since it holds a read transaction open.
-	stallLimit = 30 * time.Second
+	fromUpstream source = "upstream"
+	fromCache    source = "cache"
+	// fromHoldfast is an error, or another answer that Holdfast made up.
+	fromHoldfast source = "holdfast"
 )
 
-// cachedBody is a 200 from the cache.
-type cachedBody struct {
-	x         *exchange
-	confirmed time.Time
-	gzip      *gzip.Writer
-	deadline  time.Time
-	begun     bool
+// answer is what every source gives, and what the steps after resolve work on. Its content is in one of three forms:
+// events if that is set, else objects if that is set, else body.
+//
+// An answer from upstream starts as a body. It becomes objects or events only when a step has to look inside it.
+type answer struct {
+	source source
+	code   int
+	header http.Header
+	// recorded is when upstream last confirmed an answer from the cache.
+	recorded time.Time
+
+	// body is opaque bytes. size is their number, or negative if that is not known.
+	body io.Reader
+	size int64
+	// tap, if set, reads the body while it is being sent.
+	tap func(io.Reader)
+	// plain is the decompressed body, once buffer has been called.
+	plain    []byte
+	buffered bool
+
+	// objects encodes an object or a list, after passing each item through transform if that is not nil.
+	objects   func(transform transformFunc, begin render.Begin) error
+	transform transformFunc
+
+	events *wire.Stream
 }
 
-func (b *cachedBody) begin(contentType string, size int) io.Writer {
-	x := b.x
-	b.begun = true
-	x.markCached(b.confirmed)
-	x.w.Header().Set("Content-Type", contentType)
-	if x.info.Gzip && size > gzipAbove {
-		x.w.Header().Set("Content-Encoding", "gzip")
-		x.w.Header().Add("Vary", "Accept-Encoding")
-		b.gzip, _ = gzip.NewWriterLevel(x.w, gzip.BestSpeed)
+type transformFunc func(wire.Item) (shown wire.Item, changed bool, err error)
+
+func responseAnswer(response *request.Response) *answer {
+	a := &answer{source: fromCache, code: response.Code, header: response.Header, recorded: response.Recorded}
+	if response.Recorded.IsZero() {
+		a.source = fromHoldfast
 	}
-	x.writeHeader(metrics.FromCache, http.StatusOK)
-	return b
+	a.body, a.size = bytes.NewReader(response.Body), int64(len(response.Body))
+	return a
 }
 
-func (b *cachedBody) Write(p []byte) (int, error) {
-	if len(p) > 4<<10 && time.Until(b.deadline) < stallLimit-time.Second {
-		b.setDeadline(time.Now().Add(stallLimit))
-	}
-	if b.gzip != nil {
-		return b.gzip.Write(p)
-	}
-	return b.x.w.Write(p)
+func (a *answer) encoding() (wire.Encoding, bool) {
+	return wire.EncodingOf(a.header.Get("Content-Type"))
 }
 
-func (b *cachedBody) setDeadline(deadline time.Time) {
-	b.deadline = deadline
-	_ = http.NewResponseController(b.x.w).SetWriteDeadline(deadline)
+// buffer reads a small body, which is still sent as it came, and returns it decompressed. It returns nil if the body is
+// too large or cannot be decompressed.
+func (a *answer) buffer() ([]byte, error) {
+	if a.buffered {
+		return a.plain, nil
+	}
+	a.buffered = true
+	var raw bytes.Buffer
+	raw.Grow(int(min(max(a.size, 0), wire.MaxObjectSize)) + bytes.MinRead)
+	if _, err := raw.ReadFrom(io.LimitReader(a.body, wire.MaxObjectSize+1)); err != nil {
+		return nil, err
+	}
+	if raw.Len() > wire.MaxObjectSize {
+		a.body = io.MultiReader(&raw, a.body)
+		return nil, nil
+	}
+	a.body, a.size, a.plain = bytes.NewReader(raw.Bytes()), int64(raw.Len()), raw.Bytes()
+	if a.header.Get("Content-Encoding") != "" {
+		a.plain, _ = readPlain(a.header, &raw, wire.MaxObjectSize)
+	}
+	return a.plain, nil
 }
 
-func (b *cachedBody) end() {
-	if b.gzip != nil {
-		_ = b.gzip.Close()
+// object buffers the body and parses it. The object is empty if the body is not one.
+func (a *answer) object() (wire.Object, error) {
+	encoding, ok := a.encoding()
+	if !ok {
+		return wire.Object{}, nil
 	}
-	if !b.deadline.IsZero() {
-		b.setDeadline(time.Time{})
+	body, err := a.buffer()
+	object, parseErr := wire.ParseObject(encoding, body)
+	if parseErr != nil {
+		return wire.Object{}, err
 	}
+	return object, err
+}
+
+// readPlain decompresses a body of at most limit bytes.
+func readPlain(header http.Header, body io.Reader, limit int) ([]byte, error) {
+	plain, err := fetch.Decompressed(header, body)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(plain, int64(limit)+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(data) > limit:
+		return nil, wire.ErrTooLarge
+	}
+	return data, nil
+}
+
+// copyBody sends the body, and lets the tap read it on the way.
+func (a *answer) copyBody(w io.Writer) error {
+	if a.tap == nil {
+		_, err := io.Copy(w, a.body)
+		return err
+	}
+	t := &tee{from: a.body, to: w, left: a.size}
+	a.tap(t)
+	if t.writeErr != nil {
+		return t.writeErr
+	}
+	if t.readErr == nil {
+		_, err := io.Copy(w, a.body)
+		return err
+	}
+	if !errors.Is(t.readErr, io.EOF) {
+		return t.readErr
+	}
+	_, err := w.Write(t.last)
+	return err
+}
+
+var errClientLeft = errors.New("the client has left")
+
+// tee is an io.TeeReader that keeps back the last bytes. The tap has so finished with a list before its client has,
+// and the list is in the write queue ahead of that client's watch.
+type tee struct {
+	from io.Reader
+	to   io.Writer
+	// left is the rest of Content-Length, or negative.
+	left              int64
+	last              []byte
+	readErr, writeErr error
+}
+
+func (t *tee) Read(p []byte) (int, error) {
+	switch {
+	case t.readErr != nil:
+		return 0, t.readErr
+	case t.writeErr != nil:
+		return 0, errClientLeft
+	}
+	var n int
+	n, t.readErr = t.from.Read(p)
+	t.left -= int64(n)
+	if t.left == 0 && t.readErr == nil {
+		t.readErr = io.EOF
+	}
+	if errors.Is(t.readErr, io.EOF) {
+		t.last = bytes.Clone(p[:n])
+	} else if n > 0 {
+		_, t.writeErr = t.to.Write(p[:n])
+	}
+	return n, t.readErr
 }

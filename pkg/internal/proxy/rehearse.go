@@ -3,52 +3,53 @@ package proxy
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"net/http"
-	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
-type rehearsedCaller struct {
-	who identity.Identity
-	pod types.UID
-	// why is the reason for a 503.
-	why string
-}
-
-// Rehearse answers a request as it would be answered offline, whatever the state of the link. Nothing is sent, stored or
-// counted, and a watch is not held.
-func (p *Proxy) Rehearse(ctx context.Context, who identity.Identity, pod types.UID, saved request.Saved) request.Rehearsal {
+// Rehearse answers a request as it would be answered offline, whatever the state of the link. It runs the offline
+// source alone, so nothing is sent, recorded, transformed or counted, and a watch is not held.
+func (p *Proxy) Rehearse(
+	ctx context.Context, who identity.Identity, pod types.UID, saved request.Saved,
+) request.Rehearsal {
 	r, err := saved.HTTP(ctx)
 	if err != nil {
 		return request.Rehearsal{Code: http.StatusServiceUnavailable, Why: "it is malformed"}
 	}
-	info := request.Parse(r)
-	w := &rehearsalWriter{header: http.Header{}, keepsBody: info.Verb == request.Get}
-	x := &exchange{proxy: p, w: w, info: info, started: time.Now(), offline: &upstream.OfflineError{}, rehearsed: &rehearsedCaller{who: who, pod: pod}}
-	x.attach(r)
-	p.router.ServeHTTP(w, x.r)
-	return request.Rehearsal{Code: w.code, Why: x.rehearsed.why, Object: w.body.Bytes()}
-}
-
-type rehearsalWriter struct {
-	header    http.Header
-	code      int
-	keepsBody bool
-	body      bytes.Buffer
-}
-
-func (w *rehearsalWriter) Header() http.Header { return w.header }
-
-func (w *rehearsalWriter) WriteHeader(code int) { w.code = code }
-
-func (w *rehearsalWriter) Write(p []byte) (int, error) {
-	if w.keepsBody {
-		w.body.Write(p)
+	x := p.parse(nil, r)
+	x.Rehearsal = true
+	x.setIdentity(who, pod)
+	var code int
+	var body bytes.Buffer
+	var out io.Writer = &body
+	if x.Verb != request.Get {
+		out = io.Discard
 	}
-	return len(p), nil
+	x.route = x.chooseRoute()
+	x.deliver = func(a *answer) error {
+		code = a.code
+		switch {
+		case a.events != nil:
+			return nil
+		case a.objects != nil:
+			return a.objects(nil, func(string, int) io.Writer { return out })
+		}
+		return a.copyBody(out)
+	}
+	err = x.answerOffline()
+	// A watch that is told to list again has been answered all the same.
+	if err == nil || errors.Is(err, errNoHistory) {
+		return request.Rehearsal{Code: code, Object: body.Bytes()}
+	}
+	if own, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return request.Rehearsal{Code: int(own.ErrStatus.Code)}
+	}
+	return request.Rehearsal{Code: http.StatusServiceUnavailable, Why: x.explain(err)}
 }

@@ -1,71 +1,82 @@
 package proxy
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"strings"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
-// relay sends the request upstream, and reports whether that settled it. If
-// not, upstream is away and nothing has been written.
-func (x *exchange) relay(kind upstream.Kind, record recorder) bool {
-	p := x.proxy
-	if x.rehearsed != nil {
-		return false
-	}
-	if x.offline = p.Pool.Outage(); x.offline != nil {
-		return false
-	}
-	x.kind = kind
-	if x.recordable() {
-		x.record = record
-	}
-	relays := p.relays
-	if kind == upstream.Watch {
-		relays = p.watchRelays
-	} else if x.info.Verb == request.List && x.info.Query.Name == "" {
-		relays = p.listRelays
-	}
-	if x.record != nil {
-		p.Identities.Learn(x.caller)
-	}
-	relays.ServeHTTP(x.w, x.r)
-	return x.offline == nil
+// This file is the source that asks upstream. httputil.ReverseProxy prepares the request and carries upgraded
+// connections. Every other response is taken from it and sent by the pipeline.
+
+var (
+	errDelivered = errors.New("the response has been delivered")
+	errOldToken  = expired("the continue token is from before the link changed; list again from the start")
+)
+
+type relayKey struct{}
+
+// relayed is one request's passage through the ReverseProxy.
+type relayed struct {
+	*exchange
+	err error
 }
 
-func (p *Proxy) newReverseProxy(bufferSize int) *httputil.ReverseProxy {
+func relayedOf(r *http.Request) *relayed {
+	x, _ := r.Context().Value(relayKey{}).(*relayed)
+	return x
+}
+
+func (x *exchange) relay() error {
+	if outage := x.proxy.Pool.Outage(); outage != nil {
+		return outage
+	}
+	if render.IsToken(x.Continue) {
+		// The list began in the cache, and upstream cannot read its token.
+		return errOldToken
+	}
+	if x.records() {
+		x.proxy.Identities.Learn(x.caller)
+	}
+	defer x.stopRecording()
+	r := &relayed{exchange: x}
+	x.proxy.reverseProxy.ServeHTTP(x.w, x.HTTP.WithContext(context.WithValue(x.context(), relayKey{}, r)))
+	return r.err
+}
+
+func newReverseProxy(log *slog.Logger) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
-		Rewrite:        rewriteRequest,
-		Transport:      transport{p.Pool},
-		ModifyResponse: func(resp *http.Response) error { return exchangeOf(resp.Request).received(resp) },
-		ErrorHandler:   func(_ http.ResponseWriter, r *http.Request, err error) { exchangeOf(r).failed(err) },
-		BufferPool:     &bufferPool{size: bufferSize},
-		ErrorLog:       slog.NewLogLogger(p.Log.Handler(), slog.LevelDebug),
+		Rewrite:        func(r *httputil.ProxyRequest) { relayedOf(r.In).rewriteRequest(r) },
+		Transport:      transport{},
+		ModifyResponse: func(resp *http.Response) error { return relayedOf(resp.Request).received(resp) },
+		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) {
+			if !errors.Is(err, errDelivered) {
+				relayedOf(r).err = err
+			}
+		},
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
 }
 
-// rewriteRequest undoes what ReverseProxy changes by default.
-func rewriteRequest(r *httputil.ProxyRequest) {
+// rewriteRequest undoes what ReverseProxy changes by default, and asks for what Holdfast can store.
+func (x *exchange) rewriteRequest(r *httputil.ProxyRequest) {
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 		if values := r.In.Header[name]; values != nil {
 			r.Out.Header[name] = values
 		}
 	}
-	if exchangeOf(r.In).addsGzip() {
+	if x.addsGzip() {
 		r.Out.Header.Set("Accept-Encoding", "gzip")
 	}
 	if accept := r.Out.Header["Accept"]; len(accept) > 0 {
@@ -73,141 +84,68 @@ func rewriteRequest(r *httputil.ProxyRequest) {
 	}
 }
 
-type transport struct{ pool *upstream.Pool }
+// addsGzip reports whether upstream is asked for a compression that the client did not ask for.
+func (x *exchange) addsGzip() bool {
+	mayBeLarge := x.Verb == request.List || x.Verb == request.Get || x.Verb == request.Document
+	return x.proxy.ResumeLists && !x.Gzip && mayBeLarge
+}
 
-func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	x := exchangeOf(req)
-	return t.pool.Do(req, x.caller.Credential, x.kind)
+type transport struct{}
+
+func (transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	x := relayedOf(req)
+	return x.proxy.Pool.Do(req, x.caller.Credential, x.route.kind)
 }
 
 func (x *exchange) received(resp *http.Response) error {
-	p := x.proxy
-	if resp.StatusCode == http.StatusUnauthorized && x.caller.Credential.Token != "" && x.info.Verb != request.Other {
-		p.Identities.Reject(x.caller.Credential.Token)
+	a := &answer{source: fromUpstream, code: resp.StatusCode, header: resp.Header, size: resp.ContentLength}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		x.report(a)
+		return nil
 	}
-	if resp.StatusCode != http.StatusSwitchingProtocols {
-		x.meter(resp)
-	}
-	if x.addsGzip() {
-		if err := undoGzip(resp); err != nil {
+	a.body = x.meter(resp)
+	if x.addsGzip() && a.header.Get("Content-Encoding") == "gzip" && a.code != http.StatusNotModified {
+		plain, err := fetch.Decompressed(a.header, a.body)
+		if err != nil {
 			return err
 		}
+		a.body = plain
+		a.dropEncodingHeaders()
 	}
-	if x.record != nil && x.worthRecording(resp) {
-		if client, ok := x.onlineClient(); ok {
-			if err := x.noteRefusal(client, resp); err != nil {
-				return err
-			}
-			if err := x.record(client, resp); err != nil {
-				return err
-			}
-			if err := x.rewriteResponse(client, resp); err != nil {
-				return err
-			}
-			if p.Prefetcher != nil && x.info.Verb.IsRead() && (x.caller.Credential.Certificate != nil || x.info.UserAgent == "kubectl") {
-				p.Prefetcher.WantDiscovery(client)
-			}
-		}
+	if err := x.deliver(a); err != nil {
+		return err
 	}
-	x.answered(metrics.FromUpstream, resp.StatusCode)
-	if upstream.IsFromAPIServer(resp) {
-		x.observe(resp.StatusCode)
+	for name, values := range resp.Trailer {
+		x.w.Header()[http.TrailerPrefix+name] = values
 	}
-	return nil
+	return errDelivered
 }
 
-// worthRecording leaves out the refusals of a balancer or a firewall, which say nothing of the caller's rights.
-func (x *exchange) worthRecording(resp *http.Response) bool {
-	switch resp.StatusCode {
-	case http.StatusForbidden, http.StatusNotFound:
-		return upstream.IsFromAPIServer(resp)
-	case http.StatusConflict:
-		// It shows that the caller may create the object.
-		return x.info.Verb == request.Create && x.info.Subresource == ""
-	}
-	return resp.StatusCode < http.StatusBadRequest
+// dropEncodingHeaders is for an answer that will not be sent in the bytes that it came in.
+func (a *answer) dropEncodingHeaders() {
+	a.header.Del("Content-Encoding")
+	a.header.Del("Content-Length")
+	a.size = -1
 }
 
-func (x *exchange) failed(err error) {
-	if x.r.Context().Err() != nil {
-		return
-	}
-	if !errors.As(err, &x.offline) {
-		x.offline = &upstream.OfflineError{Reason: err.Error(), Sent: true}
-	}
-}
-
-func (x *exchange) meter(resp *http.Response) {
+func (x *exchange) meter(resp *http.Response) io.Reader {
 	// Only a resource that upstream has served gets a label of its own.
 	resource := "other"
-	if name := x.info.Query.Resource; name.Plural != "" && resp.StatusCode < http.StatusMultipleChoices {
+	if name := x.Query.Resource; name.Plural != "" && resp.StatusCode < http.StatusMultipleChoices {
 		resource = strings.ToValidUTF8(name.String(), "?")
 	}
-	traffic := x.proxy.Metrics.Traffic(x.info.UserAgent, resource)
-	traffic.Sent.Add(float64(max(0, x.r.ContentLength)))
-	resp.Body = meteredBody{resp.Body, traffic.Received}
+	sent, received := x.proxy.Metrics.Traffic(x.UserAgent, resource)
+	sent.Add(float64(max(0, x.HTTP.ContentLength)))
+	return meteredBody{resp.Body, received}
 }
 
 type meteredBody struct {
-	io.ReadCloser
+	io.Reader
 	counter prometheus.Counter
 }
 
 func (b meteredBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.Reader.Read(p)
 	b.counter.Add(float64(n))
 	return n, err
-}
-
-type bufferPool struct {
-	size int
-	pool sync.Pool
-}
-
-func (b *bufferPool) Get() []byte {
-	if buffer, ok := b.pool.Get().(*[]byte); ok {
-		return *buffer
-	}
-	return make([]byte, b.size)
-}
-
-func (b *bufferPool) Put(buffer []byte) { b.pool.Put(&buffer) }
-
-// peekResponse returns a small response's decompressed body, which is still
-// relayed as it came. The body is nil if it is too large or cannot be
-// decompressed. An error means that the link failed, and nothing has been sent.
-func peekResponse(resp *http.Response) ([]byte, error) {
-	original := resp.Body
-	var raw bytes.Buffer
-	raw.Grow(int(min(max(resp.ContentLength, 0), wire.MaxObjectSize)) + bytes.MinRead)
-	if _, err := raw.ReadFrom(io.LimitReader(original, wire.MaxObjectSize+1)); err != nil {
-		return nil, err
-	}
-	if raw.Len() > wire.MaxObjectSize {
-		resp.Body = readCloser{io.MultiReader(&raw, original), original}
-		return nil, nil
-	}
-	resp.Body = readCloser{bytes.NewReader(raw.Bytes()), original}
-	if resp.Header.Get("Content-Encoding") == "" {
-		return raw.Bytes(), nil
-	}
-	if plain, err := fetch.Decompressed(resp.Header, bytes.NewReader(raw.Bytes())); err == nil {
-		if body, err := fetch.ReadAll(plain); err == nil {
-			return body, nil
-		}
-	}
-	return nil, nil
-}
-
-// withObject calls use if the response holds one object that can be parsed.
-func withObject(resp *http.Response, use func(wire.Object)) error {
-	encoding, ok := wire.EncodingOf(resp.Header.Get("Content-Type"))
-	if !ok {
-		return nil
-	}
-	body, err := peekResponse(resp)
-	if object, parseErr := wire.ParseObject(encoding, body); parseErr == nil {
-		use(object)
-	}
-	return err
 }

@@ -1,122 +1,66 @@
 package proxy
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller/resume"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
-// resumed answers a list from its view, once that has caught up with upstream.
-// It reports whether it did; if not, nothing has been sent.
-func (x *exchange) resumed(respond func(*cache.Answer, render.Begin) error) bool {
-	p, info := x.proxy, x.info
-	if !p.ResumeLists || x.rehearsed != nil || !x.recordable() || info.BareRows || !p.Pool.IsOnline() {
+// resumeList is the source of --resume-lists. It serves a list from its view, once that has caught up with upstream,
+// and reports whether the request is settled. A WatchList is not: it has had its objects, and becomes the watch that
+// follows them.
+func (x *exchange) resumeList() (settled bool) {
+	allowsCache := x.Verb == request.List && !x.Consistent() && !x.Exact && x.Continue == ""
+	if !x.proxy.ResumeLists || !allowsCache && !x.WatchList || !x.storable() || x.BareRows || !x.proxy.Pool.IsOnline() {
 		return false
 	}
-	who, known := p.Identities.Known(x.caller)
-	if !known {
-		// A token that rotated while its client was down still has its identity's views.
-		ctx, cancel := context.WithTimeout(x.r.Context(), identifyWithin)
-		defer cancel()
-		who, known = p.Identities.Identify(ctx, x.caller)
-	}
-	key := cache.Key{Identity: who.ID, Query: info.Query}
-	if entry, _ := p.Cache.Entry(key); !known || !resume.Worthwhile(entry) {
+	// A token that rotated while its client was down still has its identity's views.
+	if !x.awaitIdentity() {
 		return false
 	}
-	reached, err := resume.CatchUp(x.r.Context(), p.Cache, p.Client, x.caller.Credential, key)
+	key := cache.Key{Identity: x.Identity, Query: x.Query}
+	reached, err := x.proxy.Resumer.CatchUp(x.context(), x.caller.Credential, key)
 	if err != nil {
-		p.Log.Debug("cannot resume a list, and relaying it", "resource", info.Query.Resource.String(), "error", err)
+		x.proxy.Log.Debug("cannot resume a list, and relaying it", "resource", x.Query.Resource.String(), "error", err)
 		return false
 	}
-	// Should this be another cluster, the check has erased the view by now.
-	client, ok := x.onlineClient()
-	return ok && x.readCache(client, cache.Read{Query: info.Query, NotOlderThan: max(reached, info.RV)}, respond) == nil
-}
-
-func (x *exchange) resumedList() bool {
-	info := x.info
-	if info.Consistent() || info.Exact || info.Continue != "" {
+	// If this is another cluster, its check erases the view.
+	if !x.awaitCluster() || !x.known() {
 		return false
 	}
-	return x.resumed(func(answer *cache.Answer, begin render.Begin) error {
-		// One page, since Holdfast's continue tokens are good only offline.
-		whole := *info
-		whole.Limit = 0
-		return render.List(&whole, answer, render.Token{}, begin)
-	})
+	read := cache.Read{Query: x.Query, NotOlderThan: max(reached, x.RV)}
+	if x.WatchList {
+		x.resumeWatchList(read)
+		return x.cutShort
+	}
+	// It goes out in one page, since Holdfast's continue tokens are good only offline.
+	whole := *x.Info
+	whole.Limit = 0
+	err = x.deliver(x.storedAnswer(read, func(stored *cache.Answer, begin render.Begin) error {
+		return render.List(&whole, stored, render.Token{}, begin)
+	}))
+	return err == nil || x.cutShort
 }
 
-// resumeStream sends a streamed list's objects from its view, and turns the request into the watch that follows them.
-func (x *exchange) resumeStream() {
-	var format request.Format
+func (x *exchange) resumeWatchList(read cache.Read) {
 	var rv wire.RV
-	sent := x.info.WatchList && x.resumed(func(answer *cache.Answer, begin render.Begin) (err error) {
-		rv = answer.RV
-		format, err = render.Watch(x.info, answer, begin)
+	err := x.deliver(x.storedAnswer(read, func(stored *cache.Answer, begin render.Begin) error {
+		rv = stored.RV
+		_, err := render.Watch(x.Info, stored, begin)
 		return err
-	})
-	if !sent {
+	}))
+	if err != nil {
 		return
 	}
 	_ = http.NewResponseController(x.w).Flush()
-	x.r = x.r.Clone(x.r.Context())
-	query := x.r.URL.Query()
+	x.HTTP = x.HTTP.Clone(x.context())
+	query := x.HTTP.URL.Query()
 	query.Del("sendInitialEvents")
 	query.Del("resourceVersionMatch")
 	query.Set("resourceVersion", rv.String())
-	x.r.URL.RawQuery = query.Encode()
-	x.info.WatchList, x.info.AnyRV, x.info.RV = false, false, rv
-	x.w = &continuedWriter{out: x.w, header: http.Header{}, encoding: format.Encoding}
-}
-
-// continuedWriter appends a second response's body to one that has begun. If
-// that is not the same kind of stream, the watch ends, and its client resumes it.
-type continuedWriter struct {
-	out      http.ResponseWriter
-	header   http.Header
-	encoding wire.Encoding
-	fits     bool
-}
-
-func (w *continuedWriter) Header() http.Header { return w.header }
-
-func (w *continuedWriter) WriteHeader(code int) {
-	encoding, _ := wire.EncodingOf(w.header.Get("Content-Type"))
-	w.fits = code == http.StatusOK && encoding == w.encoding && w.header.Get("Content-Encoding") == ""
-}
-
-func (w *continuedWriter) Write(p []byte) (int, error) {
-	if !w.fits {
-		return len(p), nil
-	}
-	return w.out.Write(p)
-}
-
-func (w *continuedWriter) Flush() { _ = http.NewResponseController(w.out).Flush() }
-
-// addsGzip reports whether upstream is asked for a compression that the client did not ask for.
-func (x *exchange) addsGzip() bool {
-	verb := x.info.Verb
-	return x.proxy.ResumeLists && !x.info.Gzip && (verb == request.List || verb == request.Get || verb == request.Document)
-}
-
-func undoGzip(resp *http.Response) error {
-	if resp.Header.Get("Content-Encoding") != "gzip" || resp.StatusCode == http.StatusNotModified {
-		return nil
-	}
-	plain, err := fetch.Decompressed(resp.Header, resp.Body)
-	if err != nil {
-		return err
-	}
-	resp.Header.Del("Content-Encoding")
-	resp.Header.Del("Content-Length")
-	resp.Body, resp.ContentLength = readCloser{plain, resp.Body}, -1
-	return nil
+	x.HTTP.URL.RawQuery = query.Encode()
+	x.WatchList, x.AnyRV, x.RV = false, false, rv
 }

@@ -15,11 +15,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
-	"github.com/holdfast-edge/holdfast/pkg/internal/node/noop"
-	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
-	"github.com/holdfast-edge/holdfast/pkg/internal/proxy/tlsbatch"
 )
 
 // drainFor is how long requests in flight get to finish. Watches end at once.
@@ -56,16 +51,7 @@ func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	noOps := noop.Judge{Cache: d.Cache, Writes: d.Replayer.Writes, NodeName: d.NodeName}
-	options := proxy.Options{
-		Observers: []proxy.Observer{noOps, d.csiNode, d.Starts}, NoOps: noOps, GetGuard: d.csiNode,
-		Pool: d.Pool, Identities: d.Identities, Cache: d.Cache, Replayer: d.Replayer, Guard: d.Guard,
-		Client: d.Client, Rewriter: d.rewriter, Overlay: d.overlay, NodeName: d.NodeName,
-		Metrics: d.metrics, Log: d.Log, Stopping: ctx, ResumeLists: d.Config.ResumeLists,
-	}
-	options.Prefetcher, _ = d.manager.Running(repair.Name).(proxy.Prefetcher)
-	options.Outbox, _ = d.manager.Running(outbox.Name).(proxy.Outbox)
-	d.proxy = proxy.New(options)
+	d.proxy = d.newProxy(ctx)
 	server := d.newServer(d.proxy)
 	server.TLSConfig = &tls.Config{
 		MinVersion:   tls.VersionTLS12,
@@ -95,12 +81,14 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 		}
 		endpoints = append(endpoints, forPods...)
 	}
-	if listener, err = admin.ListenOnSocket(ctx, c.StateDir); err == nil {
+	listener, err = admin.ListenOnSocket(ctx, c.StateDir)
+	if err == nil {
 		endpoints = append(endpoints, endpoint{listener, d.newServer(admin.NewSocketHandler(d.control()))})
 	} else {
 		d.Log.Warn("holdfast status, check and cache will not work", "error", err)
 	}
-	if listener, err = listen(ctx, c.AdminListen); err != nil {
+	listener, err = listen(ctx, c.AdminListen)
+	if err != nil {
 		return endpoints, c.FieldError("admin-listen", "adminListen", err)
 	}
 	ready := func() error {
@@ -129,7 +117,7 @@ func (d *daemon) serve(ctx context.Context) error {
 		secure := e.server.TLSConfig != nil
 		go func() {
 			if secure {
-				failed <- e.server.ServeTLS(tlsbatch.Listener{Listener: e.listener}, "", "")
+				failed <- e.server.ServeTLS(e.listener, "", "")
 			} else {
 				failed <- e.server.Serve(e.listener)
 			}
@@ -137,7 +125,8 @@ func (d *daemon) serve(ctx context.Context) error {
 	}
 	d.Log.Info("serving", "listen", endpoints[0].listener.Addr().String(), "admin", d.Config.AdminListen)
 	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady)
-	if err = d.manager.Start(ctx, controller.AfterServing); err == nil {
+	err = d.manager.Start(ctx, controller.AfterServing)
+	if err == nil {
 		err = d.awaitEnd(ctx, failed)
 	}
 	d.Log.Info("stopping")

@@ -12,17 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// Source is who gave an answer.
-type Source string
-
-// The sources.
-const (
-	FromUpstream Source = "upstream"
-	FromCache    Source = "cache"
-	// FromHoldfast is a refusal, or another answer that Holdfast made up.
-	FromHoldfast Source = "holdfast"
-)
-
 // maxSeries bounds the pairs of client and resource, which callers choose. Later ones count as "other".
 const maxSeries = 256
 
@@ -67,13 +56,13 @@ func (m *Metrics) Handler() http.Handler {
 }
 
 // Answered counts a request whose response has begun.
-func (m *Metrics) Answered(source Source, verb string, code int, after time.Duration) {
-	m.requests.WithLabelValues(string(source), verb, strconv.Itoa(code)).Inc()
-	m.latency.WithLabelValues(string(source)).Observe(after.Seconds())
+func (m *Metrics) Answered(source, verb string, code int, after time.Duration) {
+	m.requests.WithLabelValues(source, verb, strconv.Itoa(code)).Inc()
+	m.latency.WithLabelValues(source).Observe(after.Seconds())
 }
 
 // Traffic returns the counters of a client and a resource.
-func (m *Metrics) Traffic(client, resource string) Traffic {
+func (m *Metrics) Traffic(client, resource string) (sent, received prometheus.Counter) {
 	key := [2]string{client, resource}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -86,5 +75,5 @@ func (m *Metrics) Traffic(client, resource string) Traffic {
 		traffic = Traffic{m.relayed.WithLabelValues(key[0], key[1], "sent"), m.relayed.WithLabelValues(key[0], key[1], "received")}
 		m.series[key] = traffic
 	}
-	return traffic
+	return traffic.Sent, traffic.Received
 }

@@ -16,7 +16,7 @@ import (
 // gather returns Holdfast's own metrics, with one series of each at least.
 func gather(t *testing.T, m *Metrics) []*dto.MetricFamily {
 	t.Helper()
-	m.Answered(FromCache, "get", 200, 0)
+	m.Answered("cache", "get", 200, 0)
 	m.Traffic("kubelet", "pods")
 	m.Observe(func() State {
 		return State{Status: status.Status{Servers: []status.Server{{}}, Conflicts: []status.Conflict{{}}, Certificates: []status.Certificate{{}}}}

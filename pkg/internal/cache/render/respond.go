@@ -39,11 +39,7 @@ func Get(info *request.Info, answer *cache.Answer, begin Begin) (found bool, err
 		if err != nil {
 			return err
 		}
-		body := object.Append(make([]byte, 0, len(item.Raw)+128))
-		if item.Encoding == wire.JSON {
-			body = append(body, '\n')
-		}
-		return p.send(body, begin)
+		return p.send(encode(object), begin)
 	})
 }
 

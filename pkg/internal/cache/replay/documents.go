@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -11,10 +12,13 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/munnerz/goautoneg"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 )
 
 // Documents keeps the answers to GETs by their paths: /version, discovery and OpenAPI, or other read-only paths.
-type Documents struct{ *shelf[documentInfo] }
+type Documents struct{ *boundedStore[documentInfo] }
 
 // Document is one answer: a 200, or the 404 of a group that does not exist.
 type Document struct {
@@ -27,7 +31,7 @@ type Document struct {
 	Resource string
 }
 
-// DocumentKey is a request for a document.
+// DocumentKey identifies a request for a document. Its JSON is hashed into a key on disk.
 type DocumentKey struct {
 	Path   string `json:"path"`
 	Accept string `json:"accept"`
@@ -51,9 +55,12 @@ func DocumentKeyOf(target *url.URL, accept string) DocumentKey {
 // compressAbove keeps OpenAPI's megabytes off the flash.
 const compressAbove = 8 << 10
 
-// Record keeps a document. An answer of the other kind, found or not, outdates all that were kept for its path.
-func (d Documents) Record(owner Owner, question DocumentKey, document Document) {
-	info := documentInfo{DocumentKey: question, Code: document.Code, ContentType: document.ContentType, ETag: document.ETag, Resource: document.Resource}
+// Record keeps a document. A 404 replaces every 200 that was kept for its path, and the other way round.
+func (d Documents) Record(owner Owner, key DocumentKey, document Document) {
+	info := documentInfo{
+		DocumentKey: key, Code: document.Code, ContentType: document.ContentType,
+		ETag: document.ETag, Resource: document.Resource,
+	}
 	body := document.Body
 	if len(body) > compressAbove {
 		var packed bytes.Buffer
@@ -62,57 +69,58 @@ func (d Documents) Record(owner Owner, question DocumentKey, document Document) 
 			body, info.Gzipped = packed.Bytes(), true
 		}
 	}
-	key := keyOf(owner.Identity, question)
-	d.forget(func(l label[documentInfo]) bool {
-		other := l.Info
-		superseded := other.Code != info.Code || other.ContentType == info.ContentType && other.Accept != info.Accept && l.Sum != sum(body)
-		return l.Identity == owner.Identity && other.Path == question.Path && superseded
+	d.forget(func(e entry[documentInfo]) bool {
+		other := e.Info
+		// The same document, as it was given for another Accept header, is outdated if its bytes differ.
+		outdated := other.ContentType == info.ContentType && other.Accept != info.Accept && e.Sum != sum(body)
+		return e.Identity == owner.Identity && other.Path == key.Path && (other.Code != info.Code || outdated)
 	})
-	d.put(key, label[documentInfo]{Owner: owner, Info: info}, body)
+	d.put(rowKey(owner.Identity, key), entry[documentInfo]{Owner: owner, Info: info}, body)
 }
 
 // Refused forgets a path that upstream now refuses.
-func (d Documents) Refused(id string, question DocumentKey) {
-	d.forget(func(l label[documentInfo]) bool { return l.Identity == id && l.Info.Path == question.Path })
+func (d Documents) Refused(id string, key DocumentKey) {
+	d.forget(func(e entry[documentInfo]) bool { return e.Identity == id && e.Info.Path == key.Path })
 }
 
-// Stored returns the ETag of the answer to the very same question, and when it was recorded.
-func (d Documents) Stored(id string, question DocumentKey) (etag string, recorded time.Time, ok bool) {
-	l, ok := d.label(keyOf(id, question))
-	return l.Info.ETag, l.Recorded, ok
+// Stored returns the ETag of the answer to the very same request, and when it was recorded.
+func (d Documents) Stored(id string, key DocumentKey) (etag string, recorded time.Time, ok bool) {
+	e, ok := d.entry(rowKey(id, key))
+	return e.Info.ETag, e.Recorded, ok
 }
 
-// Replay returns the answer to the same question, or else one for the same path that the client accepts.
-func (d Documents) Replay(id string, question DocumentKey) (Document, bool) {
-	key := keyOf(id, question)
-	if _, ok := d.label(key); !ok {
-		key = d.acceptable(id, question)
+// Replay returns the answer to the same request, or else one for the same path that the client accepts.
+func (d Documents) Replay(id string, key DocumentKey) (Document, bool) {
+	row := rowKey(id, key)
+	if _, ok := d.entry(row); !ok {
+		row = d.acceptable(id, key)
 	}
-	l, body, ok := d.get(key)
-	if ok && l.Info.Gzipped {
+	e, body, ok := d.get(row)
+	if ok && e.Info.Gzipped {
 		r, err := gzip.NewReader(bytes.NewReader(body))
 		if err == nil {
 			body, err = io.ReadAll(r)
 		}
 		ok = err == nil
 	}
-	return Document{Code: l.Info.Code, ContentType: l.Info.ContentType, ETag: l.Info.ETag, Body: body, Recorded: l.Recorded}, ok
+	info := e.Info
+	return Document{Code: info.Code, ContentType: info.ContentType, ETag: info.ETag, Body: body, Recorded: e.Recorded}, ok
 }
 
-func (d Documents) acceptable(id string, question DocumentKey) string {
-	accept := question.Accept
+func (d Documents) acceptable(id string, key DocumentKey) string {
+	accept := key.Accept
 	if accept == "" {
 		accept = "*/*"
 	}
 	clauses := goautoneg.ParseAccept(accept)
 	best, bestRank := "", len(clauses)
-	d.each(func(key string, l label[documentInfo]) {
-		if l.Identity != id || l.Info.Path != question.Path {
+	d.each(func(row string, e entry[documentInfo]) {
+		if e.Identity != id || e.Info.Path != key.Path {
 			return
 		}
 		for rank, clause := range clauses[:bestRank] {
-			if l.Info.Code == http.StatusNotFound || satisfies(l.Info.ContentType, clause) {
-				best, bestRank = key, rank
+			if e.Info.Code == http.StatusNotFound || satisfies(e.Info.ContentType, clause) {
+				best, bestRank = row, rank
 				return
 			}
 		}
@@ -135,4 +143,52 @@ func satisfies(contentType string, clause goautoneg.Accept) bool {
 		delete(wanted, "profile")
 	}
 	return (wildcard || clause.Type == have.Type && clause.SubType == have.SubType) && maps.Equal(wanted, have.Params)
+}
+
+var errNoDocument = errors.New("it was never stored for this caller, in a format that the Accept header lists")
+
+func documentKeyOf(call *request.Call) DocumentKey {
+	return DocumentKeyOf(call.HTTP.URL, call.HTTP.Header.Get("Accept"))
+}
+
+func (h Handler) recordDocument(call *request.Call, response *request.Response) {
+	key := documentKeyOf(call)
+	switch response.Code {
+	case http.StatusForbidden:
+		h.Documents.Refused(call.Identity, key)
+	case http.StatusNotModified:
+		// The client may have the document from before Holdfast, or from another identity.
+		if etag, _, ok := h.Documents.Stored(call.Identity, key); !ok || etag != call.HTTP.Header.Get("If-None-Match") {
+			h.WantDocument(cache.ClientOf(call), key)
+		}
+	case http.StatusOK, http.StatusNotFound:
+		if header := response.Header; response.Body != nil {
+			h.Documents.Record(ownerOf(call), key, Document{
+				Code: response.Code, ContentType: header.Get("Content-Type"), ETag: header.Get("ETag"), Body: response.Body,
+			})
+		}
+	}
+}
+
+func (h Handler) replayDocument(call *request.Call) (*request.Response, error) {
+	document, ok := h.Documents.Replay(call.Identity, documentKeyOf(call))
+	if !ok {
+		return nil, errNoDocument
+	}
+	return document.responseTo(call), nil
+}
+
+func (d Document) responseTo(call *request.Call) *request.Response {
+	response := request.NewResponse(d.Code, d.ContentType, d.Body)
+	response.Recorded = d.Recorded
+	response.Header.Set("Vary", "Accept")
+	if d.ETag == "" {
+		return response
+	}
+	response.Header.Set("ETag", d.ETag)
+	if d.Code == http.StatusOK && d.ETag == call.HTTP.Header.Get("If-None-Match") {
+		response.Code, response.Body = http.StatusNotModified, nil
+		response.Header.Del("Content-Type")
+	}
+	return response
 }

@@ -22,12 +22,12 @@ func TestRowKeysAreThoseOfFormat1(t *testing.T) {
 	pods := request.Query{Resource: request.Core("pods"), Form: request.Whole}
 	refusal := RequestKey{Verb: request.Get, Query: pods, Subresource: "status", Detail: "d"}
 	for name, key := range map[string]struct{ got, want string }{
-		"token":                {keyOf("id", token), "7dL2LeQrOAqUscz8BCgWXxOPGXVTWzswAMvYHyKnzAg"},
-		"token with audiences": {keyOf("id", vault), "d_X75Jdze5r51mPAqb8lrxXMqz3_Nq7ujPcGEYp6eu8"},
-		"TokenReview":          {keyOf("id", tokenReview), "eQS0k0iCbaXh_bXYWAYG54KxyP7thd27LgO17IKFBV0"},
-		"SubjectAccessReview":  {keyOf("id", accessReview), "yMoXluC9gnN8aa2Y4pHpXWmLAlaVb0Pibn-u-pahGr4"},
-		"document":             {keyOf("id", document), "pl9ETt0GaoWII1fWNRe1ORZfVPLF1fsvOx-dx53Ezqs"},
-		"refusal":              {keyOf("id", refusal), "9o2hJJGgCfg1KXCyAWQ-9Qlq0GoI20CUTvebO_VJdV0"},
+		"token":                {rowKey("id", token), "7dL2LeQrOAqUscz8BCgWXxOPGXVTWzswAMvYHyKnzAg"},
+		"token with audiences": {rowKey("id", vault), "d_X75Jdze5r51mPAqb8lrxXMqz3_Nq7ujPcGEYp6eu8"},
+		"TokenReview":          {rowKey("id", tokenReview), "eQS0k0iCbaXh_bXYWAYG54KxyP7thd27LgO17IKFBV0"},
+		"SubjectAccessReview":  {rowKey("id", accessReview), "yMoXluC9gnN8aa2Y4pHpXWmLAlaVb0Pibn-u-pahGr4"},
+		"document":             {rowKey("id", document), "pl9ETt0GaoWII1fWNRe1ORZfVPLF1fsvOx-dx53Ezqs"},
+		"refusal":              {rowKey("id", refusal), "9o2hJJGgCfg1KXCyAWQ-9Qlq0GoI20CUTvebO_VJdV0"},
 	} {
 		if key.got != key.want {
 			t.Errorf("%s: the key is %s, want %s", name, key.got, key.want)

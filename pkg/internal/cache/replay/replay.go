@@ -1,5 +1,7 @@
-// Package replay keeps upstream's answers that are no objects: tokens, reviews, discovery, other read-only paths,
-// refusals, and whether a write was allowed.
+// Package replay saves the responses of upstream that are not objects of a view: tokens, reviews, discovery, other
+// read-only paths, refusals, and whether a write was allowed.
+//
+// It gives a response only to the identity that got it, and only for the same request. It never makes one up.
 package replay
 
 import "github.com/holdfast-edge/holdfast/pkg/internal/store"
@@ -18,12 +20,12 @@ type Replayer struct {
 // New loads what was recorded before.
 func New(s *store.Store) *Replayer {
 	return &Replayer{
-		Tokens:    Tokens{newShelf[TokenInfo](s, "pod-tokens", limits{count: 4096, bytes: 16 << 20})},
-		Reviews:   Reviews{newShelf[reviewInfo](s, "reviews", limits{count: 1024, bytes: 2 << 20})},
-		Documents: Documents{newShelf[documentInfo](s, "documents", limits{count: 1024, bytes: 16 << 20})},
-		Responses: Documents{newShelf[documentInfo](s, "responses", limits{count: 1024, bytes: 4 << 20})},
-		Refusals:  Refusals{newShelf[struct{}](s, "refusals", limits{count: 1024, bytes: 1 << 20})},
-		Writes:    Writes{newShelf[WriteInfo](s, "writes", limits{count: 1024, bytes: 1 << 20})},
+		Tokens:    Tokens{newBoundedStore[TokenInfo](s, "pod-tokens", limits{count: 4096, bytes: 16 << 20})},
+		Reviews:   Reviews{newBoundedStore[reviewInfo](s, "reviews", limits{count: 1024, bytes: 2 << 20})},
+		Documents: Documents{newBoundedStore[documentInfo](s, "documents", limits{count: 1024, bytes: 16 << 20})},
+		Responses: Documents{newBoundedStore[documentInfo](s, "responses", limits{count: 1024, bytes: 4 << 20})},
+		Refusals:  Refusals{newBoundedStore[struct{}](s, "refusals", limits{count: 1024, bytes: 1 << 20})},
+		Writes:    Writes{newBoundedStore[WriteInfo](s, "writes", limits{count: 1024, bytes: 1 << 20})},
 	}
 }
 
@@ -37,9 +39,9 @@ func (r *Replayer) Forget(pick func(identity string) bool) {
 	r.Writes.forgetIdentities(pick)
 }
 
-// Obey removes the answers of the resources that may not be stored.
+// Obey removes the answers for the resources that the cache policy says not to store.
 func (r *Replayer) Obey(stores func(resource string) bool) {
-	r.Tokens.forget(func(label[TokenInfo]) bool { return !stores(TokenResource) })
-	r.Reviews.forget(func(l label[reviewInfo]) bool { return !storesReview(stores, l.Info.Resource) })
-	r.Responses.forget(func(l label[documentInfo]) bool { return !stores(l.Info.Resource) })
+	r.Tokens.forget(func(entry[TokenInfo]) bool { return !stores(TokenResource) })
+	r.Reviews.forget(func(e entry[reviewInfo]) bool { return !storesReview(stores, e.Info.Resource) })
+	r.Responses.forget(func(e entry[documentInfo]) bool { return !stores(e.Info.Resource) })
 }

@@ -33,11 +33,11 @@ func answerOf(kind string, message scheme.Message, encoding wire.Encoding) wire.
 	return wire.Object{Type: wire.Type{APIVersion: "authentication.k8s.io/v1", Kind: kind}, Item: item}
 }
 
-func TestAShelfTakesFromWhoeverHoldsMost(t *testing.T) {
+func TestAFullStoreEvictsFromWhoeverUsesMost(t *testing.T) {
 	s, _ := storetest.Open(t, t.TempDir())
-	sh := newShelf[struct{}](s, "test", limits{count: 4, bytes: 400})
+	bounded := newBoundedStore[struct{}](s, "test", limits{count: 4, bytes: 400})
 	put := func(owner Owner, name string, size int) {
-		sh.put(owner.Identity+name, label[struct{}]{Owner: owner}, make([]byte, size))
+		bounded.put(owner.Identity+name, entry[struct{}]{Owner: owner}, make([]byte, size))
 	}
 	put(node, "", 400)
 	put(Owner{Identity: "quiet"}, "", 10)
@@ -47,9 +47,9 @@ func TestAShelfTakesFromWhoeverHoldsMost(t *testing.T) {
 	put(Owner{Identity: "huge"}, "", 401)
 	storetest.Flush(s)
 	var kept []string
-	sh.bodyRows.Load(func(key string, _ []byte) { kept = append(kept, key) })
-	if want := []string{"node", "noisy7", "noisy8", "noisy9", "quiet"}; !slices.Equal(kept, want) || len(sh.labels) != len(want) {
-		t.Errorf("kept %v with %d labels, want %v", kept, len(sh.labels), want)
+	bounded.bodyRows.Load(func(key string, _ []byte) { kept = append(kept, key) })
+	if want := []string{"node", "noisy7", "noisy8", "noisy9", "quiet"}; !slices.Equal(kept, want) || len(bounded.entries) != len(want) {
+		t.Errorf("kept %v with %d labels, want %v", kept, len(bounded.entries), want)
 	}
 }
 
@@ -59,10 +59,10 @@ func TestAReviewIsReplayedButItsTokenIsNotStored(t *testing.T) {
 		token    string
 		replayed bool
 	}{{wire.JSON, "reviewed-token", true}, {wire.Protobuf, "reviewed-token", true}, {wire.JSON, "reviewed-token<escaped>", false}} {
-		question := ReviewKey{Token: c.token}
+		key := ReviewKey{Token: c.token}
 		answer := answerOf("TokenReview", &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: c.token}}, c.encoding)
-		r := afterRestart(t, func(r *Replayer) { r.Reviews.Record(node, question, answer) })
-		got, _, ok := r.Reviews.Replay(node.Identity, question)
+		r := afterRestart(t, func(r *Replayer) { r.Reviews.Record(node, key, answer) })
+		got, _, ok := r.Reviews.Replay(node.Identity, key)
 		if ok != c.replayed || ok && !bytes.Equal(got.Append(nil), answer.Append(nil)) {
 			t.Errorf("%+v: got %q, %v", c, got.Item.Raw, ok)
 		}
@@ -72,7 +72,7 @@ func TestAReviewIsReplayedButItsTokenIsNotStored(t *testing.T) {
 				t.Errorf("%+v: stored %q, error %v", c, stored.Parts, err)
 			}
 		})
-		_, _, toOther := r.Reviews.Replay("pod", question)
+		_, _, toOther := r.Reviews.Replay("pod", key)
 		_, _, forOther := r.Reviews.Replay(node.Identity, ReviewKey{Token: c.token, Audiences: []string{"other"}})
 		if toOther || forOther {
 			t.Errorf("%+v: replayed to another caller: %v, for another audience: %v", c, toOther, forOther)
@@ -80,7 +80,7 @@ func TestAReviewIsReplayedButItsTokenIsNotStored(t *testing.T) {
 	}
 }
 
-func TestAReviewWithAnUnknownFieldIsNoQuestion(t *testing.T) {
+func TestAReviewWithAnUnknownFieldHasNoKey(t *testing.T) {
 	info := &request.Info{Query: request.Query{Resource: accessReviews}}
 	for body, want := range map[string]bool{`{"spec":{"user":"u"}}`: true, `{"spec":{"user":"u","resourceAttributes":{"newer":1}}}`: false, `{`: false} {
 		if _, ok := ParseReview(info, "", wire.MediaJSON, []byte(body)); ok != want {
@@ -92,17 +92,17 @@ func TestAReviewWithAnUnknownFieldIsNoQuestion(t *testing.T) {
 func TestAPodsTokenAnswersOnlyTheVerySameRequest(t *testing.T) {
 	ask := func(account, uid, audiences string) TokenKey {
 		body := `{"spec":{"audiences":[` + audiences + `],"boundObjectRef":{"kind":"Pod","name":"p","uid":"` + uid + `"}}}`
-		question, ok := ParseTokenRequest(request.Query{Namespace: "ns", Name: account}, wire.MediaJSON, []byte(body))
+		key, ok := ParseTokenRequest(request.Query{Namespace: "ns", Name: account}, wire.MediaJSON, []byte(body))
 		if ok != (uid != "") {
 			t.Errorf("%s can be replayed: %v", body, ok)
 		}
-		return question
+		return key
 	}
 	asked := ask("sa", "1", `"a","b"`)
 	answer := answerOf("TokenRequest", &authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{Token: "issued"}}, wire.Protobuf)
 	r := afterRestart(t, func(r *Replayer) { r.Tokens.Record(node, TokenInfo{Key: asked}, answer) })
-	replayed := func(id string, question TokenKey) bool {
-		got, _, ok := r.Tokens.Replay(id, question)
+	replayed := func(id string, key TokenKey) bool {
+		got, _, ok := r.Tokens.Replay(id, key)
 		return ok && IssuedToken(got) == "issued"
 	}
 	if !replayed(node.Identity, ask("sa", "1", `"b","a"`)) || replayed("pod", asked) {
@@ -140,7 +140,7 @@ func TestADocumentGoesOnlyToAClientThatAcceptsIt(t *testing.T) {
 
 func TestMadeUpTokensDoNotPushOutAdmittedOnes(t *testing.T) {
 	s, _ := storetest.Open(t, t.TempDir())
-	reviews := Reviews{newShelf[reviewInfo](s, "reviews", limits{count: 3, bytes: 1 << 20})}
+	reviews := Reviews{newBoundedStore[reviewInfo](s, "reviews", limits{count: 3, bytes: 1 << 20})}
 	for _, token := range []string{"real", "junk-1", "junk-2", "junk-3", "junk-4"} {
 		review := &authenticationv1.TokenReview{Status: authenticationv1.TokenReviewStatus{Authenticated: token == "real"}}
 		reviews.Record(node, ReviewKey{Token: token}, answerOf("TokenReview", review, wire.JSON))

@@ -1,6 +1,8 @@
 package replay
 
 import (
+	"errors"
+	"net/http"
 	"slices"
 	"time"
 
@@ -37,11 +39,12 @@ type TokenInfo struct {
 }
 
 // Tokens keeps the last real token that each TokenRequest was given.
-type Tokens struct{ *shelf[TokenInfo] }
+type Tokens struct{ *boundedStore[TokenInfo] }
 
 // IsTokenRequest reports whether the request asks for a service account's token.
 func IsTokenRequest(info *request.Info) bool {
-	return info.Verb == request.Create && info.Subresource == "token" && info.Query.Resource == request.Core("serviceaccounts") && !info.DryRun
+	return info.Verb == request.Create && info.Subresource == "token" &&
+		info.Query.Resource == request.Core("serviceaccounts") && !info.DryRun
 }
 
 // ParseTokenRequest fails for a token that is bound to an object without its UID, since the name may pass to another.
@@ -50,20 +53,21 @@ func ParseTokenRequest(query request.Query, contentType string, body []byte) (To
 	if scheme.DecodeBody(contentType, body, &asked) != nil {
 		return TokenKey{}, false
 	}
-	question := TokenKey{
+	key := TokenKey{
 		Namespace: query.Namespace, ServiceAccount: query.Name,
-		Audiences: slices.Sorted(slices.Values(asked.Spec.Audiences)), Seconds: ptr.Deref(asked.Spec.ExpirationSeconds, 0),
+		Audiences: slices.Sorted(slices.Values(asked.Spec.Audiences)),
+		Seconds:   ptr.Deref(asked.Spec.ExpirationSeconds, 0),
 	}
 	switch bound := asked.Spec.BoundObjectRef; {
 	case bound == nil:
 	case bound.UID == "":
 		return TokenKey{}, false
 	case bound.Kind == "Pod":
-		question.Pod, question.PodUID = bound.Name, string(bound.UID)
+		key.Pod, key.PodUID = bound.Name, string(bound.UID)
 	default:
-		question.BoundTo = bound
+		key.BoundTo = bound
 	}
-	return question, true
+	return key, true
 }
 
 // IssuedToken returns the token in a TokenRequest's answer, or "".
@@ -78,34 +82,66 @@ func IssuedToken(answer wire.Object) string {
 // Record keeps the answer that holds the token which info describes.
 func (t Tokens) Record(owner Owner, info TokenInfo, answer wire.Object) {
 	info.Encoding = answer.Item.Encoding
-	t.put(keyOf(owner.Identity, info.Key), label[TokenInfo]{Owner: owner, Info: info}, answer.Append(nil))
+	t.put(rowKey(owner.Identity, info.Key), entry[TokenInfo]{Owner: owner, Info: info}, answer.Append(nil))
 }
 
-// Replay returns the last answer to the very same question.
-func (t Tokens) Replay(id string, question TokenKey) (wire.Object, time.Time, bool) {
-	l, body, ok := t.get(keyOf(id, question))
+// Replay returns the last answer to the very same request.
+func (t Tokens) Replay(id string, key TokenKey) (wire.Object, time.Time, bool) {
+	e, body, ok := t.get(rowKey(id, key))
 	if !ok {
-		return wire.Object{}, l.Recorded, false
+		return wire.Object{}, e.Recorded, false
 	}
-	object, err := wire.ParseObject(l.Info.Encoding, body)
-	return object, l.Recorded, err == nil
+	object, err := wire.ParseObject(e.Info.Encoding, body)
+	return object, e.Recorded, err == nil
 }
 
-// Refused forgets the answer to a question that upstream now refuses.
-func (t Tokens) Refused(id string, question TokenKey) { t.remove(keyOf(id, question)) }
+// Refused forgets the answer to a request that upstream now refuses.
+func (t Tokens) Refused(id string, key TokenKey) { t.remove(rowKey(id, key)) }
 
 // Erase removes the tokens that pick chooses, and returns how many.
 func (t Tokens) Erase(pick func(identity string, info TokenInfo) bool) int {
-	return t.forget(func(l label[TokenInfo]) bool { return pick(l.Identity, l.Info) })
+	return t.forget(func(e entry[TokenInfo]) bool { return pick(e.Identity, e.Info) })
 }
 
 // Of describes an identity's tokens.
 func (t Tokens) Of(id string) []TokenInfo {
 	var infos []TokenInfo
-	t.each(func(_ string, l label[TokenInfo]) {
-		if l.Identity == id {
-			infos = append(infos, l.Info)
+	t.each(func(_ string, e entry[TokenInfo]) {
+		if e.Identity == id {
+			infos = append(infos, e.Info)
 		}
 	})
 	return infos
+}
+
+func (h Handler) recordToken(call *request.Call, response *request.Response) {
+	key, parsed := ParseTokenRequest(call.Query, call.ContentType(), call.Body)
+	if response.Code != http.StatusCreated {
+		h.Tokens.Refused(call.Identity, key)
+		return
+	}
+	answer, _ := objectOf(response)
+	token := IssuedToken(answer)
+	if !parsed || token == "" {
+		return
+	}
+	if h.Cache.Policy().Stores(TokenResource) {
+		info := TokenInfo{Key: key}
+		info.Hash, info.Expires = h.Credentials.Describe(token)
+		h.Tokens.Record(ownerOf(call), info, answer)
+	}
+	// The pod can then use the token offline even if it has not yet done so online. A token that names its audiences is
+	// meant for someone else, such as a vault, and the API server must not be handed it.
+	if len(key.Audiences) == 0 {
+		h.Credentials.Learn(token)
+	}
+}
+
+func (h Handler) replayToken(call *request.Call) (*request.Response, error) {
+	key, parsed := ParseTokenRequest(call.Query, call.ContentType(), call.Body)
+	answer, recorded, found := h.Tokens.Replay(call.Identity, key)
+	if !parsed || !found {
+		return nil, errors.New("no token was issued to this caller for the same account, pod, audiences and lifetime")
+	}
+	return created(call, answer, recorded)
 }

@@ -3,7 +3,7 @@ package replay
 import "encoding/json"
 
 // Writes keeps what upstream last made of each caller's writes. It holds none of their contents.
-type Writes struct{ *shelf[WriteInfo] }
+type Writes struct{ *boundedStore[WriteInfo] }
 
 // WriteInfo is what is known of one kind of write to one object.
 type WriteInfo struct {
@@ -19,20 +19,20 @@ type WriteInfo struct {
 func (w Writes) Record(owner Owner, key RequestKey, info WriteInfo) {
 	if last, ok := w.Last(owner.Identity, key); !ok || last != info {
 		body, _ := json.Marshal(info) // It is plain data.
-		w.put(keyOf(owner.Identity, key), label[WriteInfo]{Owner: owner, Info: info}, body)
+		w.put(rowKey(owner.Identity, key), entry[WriteInfo]{Owner: owner, Info: info}, body)
 	}
 }
 
 // Last returns what was recorded.
 func (w Writes) Last(id string, key RequestKey) (WriteInfo, bool) {
-	l, ok := w.label(keyOf(id, key))
-	return l.Info, ok
+	e, ok := w.entry(rowKey(id, key))
+	return e.Info, ok
 }
 
 // Remove forgets one write.
-func (w Writes) Remove(id string, key RequestKey) { w.remove(keyOf(id, key)) }
+func (w Writes) Remove(id string, key RequestKey) { w.remove(rowKey(id, key)) }
 
 // RemoveUnconfirmed forgets every write that was never answered.
 func (w Writes) RemoveUnconfirmed() {
-	w.forget(func(l label[WriteInfo]) bool { return l.Info.Unconfirmed })
+	w.forget(func(e entry[WriteInfo]) bool { return e.Info.Unconfirmed })
 }

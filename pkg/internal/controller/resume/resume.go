@@ -1,4 +1,5 @@
-// Package resume brings a view up to date with the events that it has missed, in place of a whole list.
+// Package resume brings a view up to date by watching from its resourceVersion, which spares the link a whole list.
+// It never lists in full itself: it returns an error, and leaves that to its caller.
 package resume
 
 import (
@@ -17,9 +18,9 @@ import (
 const (
 	// minBytes is the size below which a list costs little more than catching up, and takes a second less.
 	minBytes = 64 << 10
-	// within is also the watch's timeoutSeconds. The API server sends a bookmark
-	// two seconds before a watch times out, so a shorter one would get none.
-	within = 3 * time.Second
+	// timeout is also the watch's timeoutSeconds. The API server sends a bookmark two seconds before a watch times
+	// out, so a shorter watch would get none.
+	timeout = 3 * time.Second
 )
 
 // ErrListInFull means that the view has not been caught up.
@@ -31,11 +32,13 @@ func Worthwhile(e cache.Entry) bool {
 }
 
 // CatchUp returns a version that upstream had reached after the call began, and that the view on disk has reached too.
-func CatchUp(ctx context.Context, c *cache.Cache, client fetch.Client, credential upstream.Credential, key cache.Key) (wire.RV, error) {
+func CatchUp(
+	ctx context.Context, c *cache.Cache, client fetch.Client, credential upstream.Credential, key cache.Key,
+) (wire.RV, error) {
 	c.Flush(ctx)
-	mark := c.Checkpoint(key)
+	checkpoint := c.Checkpoint(key)
 	entry, _ := c.Entry(key)
-	if mark == nil || !Worthwhile(entry) {
+	if checkpoint == nil || !Worthwhile(entry) {
 		return 0, ErrListInFull
 	}
 	// This is a list with the caller's own credential, so it also proves the right to list.
@@ -43,28 +46,33 @@ func CatchUp(ctx context.Context, c *cache.Cache, client fetch.Client, credentia
 	if err != nil {
 		return 0, err
 	}
-	if mark.Compare(target); target < entry.RV {
+	checkpoint.Compare(target)
+	if target < entry.RV {
 		return 0, ErrListInFull
 	}
-	watch := mark.Watch(entry.RV)
+	watch := checkpoint.Watch(entry.RV)
 	defer watch.Close()
 	if entry.RV < target {
-		ctx, cancel := context.WithTimeout(ctx, within)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		get := fetch.ForWatch(credential, key.Query, entry.Encoding, entry.RV, within)
+		get := fetch.ForWatch(credential, key.Query, entry.Encoding, entry.RV, timeout)
 		get.Query.Set("allowWatchBookmarks", "true")
-		if err := client.Stream(ctx, get, func(header http.Header, body io.Reader) error { return follow(watch, target, header, body) }); err != nil {
+		err := client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
+			return recordUntil(watch, target, header, body)
+		})
+		if err != nil {
 			return 0, err
 		}
 	}
-	mark.CaughtUp(ctx)
-	if entry, _ = c.Entry(key); entry.RV < target || entry.NeedsRelist {
+	checkpoint.CaughtUp(ctx)
+	entry, _ = c.Entry(key)
+	if entry.RV < target || entry.NeedsRelist {
 		return 0, ErrListInFull
 	}
 	return target, nil
 }
 
-func follow(watch *cache.Watch, target wire.RV, header http.Header, body io.Reader) error {
+func recordUntil(watch *cache.Watch, target wire.RV, header http.Header, body io.Reader) error {
 	encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
 	if !ok {
 		return wire.ErrMalformed
@@ -79,4 +87,18 @@ func follow(watch *cache.Watch, target wire.RV, header http.Header, body io.Read
 		}
 	}
 	return nil
+}
+
+// Resumer implements proxy.Resumer.
+type Resumer struct {
+	Cache  *cache.Cache
+	Client fetch.Client
+}
+
+// CatchUp looks at the view first, since the function of the same name begins by forcing a write.
+func (r Resumer) CatchUp(ctx context.Context, credential upstream.Credential, key cache.Key) (wire.RV, error) {
+	if entry, _ := r.Cache.Entry(key); !Worthwhile(entry) {
+		return 0, ErrListInFull
+	}
+	return CatchUp(ctx, r.Cache, r.Client, credential, key)
 }

@@ -1,8 +1,8 @@
 // Package csinode keeps kubelet from exiting over its CSINode during an outage.
 //
-// At its start kubelet waits, for as long as it takes, until a GET of its CSINode at resourceVersion 0 gives 200 or 404.
-// Then it has about 140 s to bring the object in line with itself, and exits if it cannot. But until that has worked,
-// it registers no CSI driver. So the GET must be answered whenever the rest can succeed, and only then.
+// At its start, kubelet waits without limit until a GET of its CSINode at resourceVersion 0 gives 200 or 404. Then it
+// has about 140 s to create or update the object, and exits if it cannot. But until that has worked, it registers no
+// CSI driver. So the GET must be answered whenever kubelet would have nothing to write, and only then.
 package csinode
 
 import (
@@ -24,18 +24,24 @@ import (
 // Resource is that of CSINodes.
 var Resource = request.Resource{Group: storagev1.GroupName, Version: "v1", Plural: "csinodes"}
 
-// Guard refuses the GETs that would lead kubelet to a write that it cannot do without, and spares it the one that it can.
+// Guard refuses a GET of the CSINode if the answer would lead kubelet to a write that it must make or exit. One such
+// write, of the list of migrated plugins, is harmless to leave out, so Rule shows kubelet that one as already made.
 type Guard struct {
 	Cache *cache.Cache
 	// migrated is the list of migrated plugins that kubelet has failed to write during this outage.
 	migrated atomic.Pointer[string]
 }
 
-// CheckGet implements proxy.GetGuard.
-func (g *Guard) CheckGet(client cache.Client, info *request.Info) error {
-	if info.Query.Resource != Resource {
-		return nil
+// HandleOffline implements proxy.OfflineHandler. It only ever refuses, and leaves the answer itself to the cache.
+func (g *Guard) HandleOffline(call *request.Call) (*request.Response, error) {
+	if call.Verb != request.Get || call.Query.Resource != Resource {
+		return nil, nil
 	}
+	g.Cache.FlushFor(call)
+	return nil, g.checkGet(cache.ClientOf(call), call.Info)
+}
+
+func (g *Guard) checkGet(client cache.Client, info *request.Info) error {
 	item, found, err := g.Cache.Object(client, info.Query)
 	if err == nil && !found {
 		return errors.New("an absent CSINode cannot be created offline")
@@ -81,7 +87,8 @@ func (g *Guard) Rule() rewrite.Rule {
 		Name: rewrite.CSIMigration, Resource: Resource, Kind: "CSINode", KubeletOnly: true, KeepsVersion: true,
 		Active: func() bool { return g.migrated.Load() != nil },
 		Edit: rewrite.Editing(func(node *storagev1.CSINode) {
-			if wanted := g.migrated.Load(); wanted != nil && *wanted != node.Annotations[corev1.MigratedPluginsAnnotationKey] {
+			wanted := g.migrated.Load()
+			if wanted != nil && *wanted != node.Annotations[corev1.MigratedPluginsAnnotationKey] {
 				metav1.SetMetaDataAnnotation(&node.ObjectMeta, corev1.MigratedPluginsAnnotationKey, *wanted)
 			}
 		}),

@@ -77,12 +77,14 @@ func (o object) checkUpdate(contentType string, body []byte) error {
 		kept = append(kept, "resourceVersion")
 	}
 	for _, field := range kept {
-		value, stands, _ := unstructured.NestedFieldNoCopy(stored.Object, "metadata", field)
-		if given, _, _ := unstructured.NestedFieldNoCopy(updated.Object, "metadata", field); stands && given == nil {
+		value, isSet, _ := unstructured.NestedFieldNoCopy(stored.Object, "metadata", field)
+		given, _, _ := unstructured.NestedFieldNoCopy(updated.Object, "metadata", field)
+		if isSet && given == nil {
 			_ = unstructured.SetNestedField(updated.Object, value, "metadata", field)
 		}
 	}
-	if after, err = updated.MarshalJSON(); err != nil {
+	after, err = updated.MarshalJSON()
+	if err != nil {
 		return errUndecided
 	}
 	return compare(o.Type, before, after)
@@ -93,7 +95,8 @@ func (o object) checkPatch(patchType types.PatchType, patch []byte) error {
 		// Without the rest of the object, a patch can be judged only if it has nothing to say about that.
 		var members map[string]json.RawMessage
 		err := json.Unmarshal(patch, &members)
-		if delete(members, "metadata"); err != nil || len(members) > 0 {
+		delete(members, "metadata")
+		if err != nil || len(members) > 0 {
 			return errUndecided
 		}
 		o.Type = render.MetadataType
@@ -122,12 +125,14 @@ func newTyped(t wire.Type) scheme.Message {
 func apply(t wire.Type, original []byte, patchType types.PatchType, patch []byte) ([]byte, error) {
 	typed := newTyped(t)
 	if patchType == types.ApplyYAMLPatchType {
-		// The fields are the manager's already, so what is left to see is whether their values still stand.
+		// This manager owns the fields already, so it is enough to see whether they still have these values.
 		var err error
-		if patch, err = yaml.YAMLToJSON(patch); err != nil {
+		patch, err = yaml.YAMLToJSON(patch)
+		if err != nil {
 			return nil, err
 		}
-		if patchType = types.MergePatchType; typed != nil {
+		patchType = types.MergePatchType
+		if typed != nil {
 			patchType = types.StrategicMergePatchType
 		}
 	}
@@ -156,10 +161,11 @@ func applyJSONPatch(original, patch []byte) ([]byte, error) {
 	return operations.Apply(original)
 }
 
-// compare takes a built-in kind by its type too, for which 1Gi is 1024Mi, and null is the same as absent.
+// compare also compares a built-in kind as its Go type, in which 1Gi equals 1024Mi and null equals an absent field.
 func compare(t wire.Type, before, after []byte) error {
 	var was, is map[string]any
-	if errors.Join(kjson.UnmarshalCaseSensitivePreserveInts(before, &was), kjson.UnmarshalCaseSensitivePreserveInts(after, &is)) != nil {
+	decode := kjson.UnmarshalCaseSensitivePreserveInts
+	if errors.Join(decode(before, &was), decode(after, &is)) != nil {
 		return errUndecided
 	}
 	if reflect.DeepEqual(was, is) {

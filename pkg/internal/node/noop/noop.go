@@ -9,9 +9,11 @@ import (
 	"mime"
 	"net/http"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
@@ -20,19 +22,21 @@ import (
 var (
 	errKind        = errors.New("only the API server can take a write of its kind")
 	errNotAllowed  = errors.New("this caller is not known to be allowed it")
+	errNoBody      = errors.New("its body was not read")
 	errAbsent      = errors.New("the object does not exist")
 	errChanges     = errors.New("it would change the object")
 	errUnconfirmed = errors.New("an earlier write to the object may or may not have been applied")
 )
 
-// Judge learns from upstream's answers who may write what, and decides offline.
-type Judge struct {
+// Handler learns from upstream's answers who may write what, and answers those writes offline.
+type Handler struct {
 	Cache    *cache.Cache
 	Writes   replay.Writes
 	NodeName func() string
 }
 
-// isCandidate leaves out the updates of Leases: a renewal is a claim on the present, even if its bytes are the old ones.
+// isCandidate leaves out the updates of Leases. A renewal tells others that its holder is alive now, so it must reach
+// upstream even if it changes no byte.
 func isCandidate(info *request.Info) bool {
 	resource := info.Query.Resource
 	switch info.Verb {
@@ -50,33 +54,33 @@ func objectKey(query request.Query) replay.RequestKey {
 }
 
 // Observe implements proxy.Observer.
-func (j Judge) Observe(o request.Outcome) {
+func (h Handler) Observe(o request.Outcome) {
 	if o.DryRun || !isCandidate(o.Info) && o.Verb != request.Delete {
 		return
 	}
 	owner := replay.Owner{Identity: o.Identity, IsNodeIdentity: o.IsNodeIdentity}
 	if o.Offline {
 		if o.MaybeSent && o.Code == http.StatusServiceUnavailable && o.Query.Name != "" {
-			j.Writes.Record(owner, objectKey(o.Query), replay.WriteInfo{Unconfirmed: true})
+			h.Writes.Record(owner, objectKey(o.Query), replay.WriteInfo{Unconfirmed: true})
 		}
 		return
 	}
 	if o.Succeeded() {
-		j.Writes.Remove(o.Identity, objectKey(o.Query))
+		h.Writes.Remove(o.Identity, objectKey(o.Query))
 	}
 	key := replay.KeyOf(o.Info, "")
 	switch {
 	case o.Verb == request.Delete:
 	case o.Code == http.StatusForbidden:
-		j.Writes.Record(owner, key, replay.WriteInfo{})
+		h.Writes.Record(owner, key, replay.WriteInfo{})
 	// The API server looks for a conflict only once it has authorized the request.
 	case o.Succeeded(), o.Code == http.StatusConflict:
-		known, _ := j.Writes.Last(o.Identity, key)
+		known, _ := h.Writes.Last(o.Identity, key)
 		known.Allowed = true
 		if o.Succeeded() && patchType(o.HTTP) == types.ApplyYAMLPatchType {
 			known.Applied = applyHash(o.HTTP, o.Body)
 		}
-		j.Writes.Record(owner, key, known)
+		h.Writes.Record(owner, key, known)
 	}
 }
 
@@ -89,29 +93,63 @@ func applyHash(r *http.Request, body []byte) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q %s", r.URL.Query().Get("fieldManager"), body)))
 }
 
-// Judge implements proxy.NoOpJudge.
-func (j Judge) Judge(client cache.Client, isNode bool, info *request.Info, r *http.Request, body []byte) (request.Query, error) {
+// HandleOffline implements proxy.OfflineHandler. It gives a write that would change nothing the answer that upstream
+// would: the stored object for an update or a patch, and a 409 for a create. It refuses every other write.
+func (h Handler) HandleOffline(call *request.Call) (response *request.Response, err error) {
+	switch {
+	case !call.Verb.IsWrite() || replay.Handles(call):
+		return nil, nil
+	case call.DryRun:
+		return nil, errKind
+	case call.Body == nil:
+		return nil, errNoBody
+	}
+	h.Cache.FlushFor(call)
+	query, err := h.target(call)
+	if err != nil {
+		return nil, err
+	}
+	err = h.Cache.Read(cache.ClientOf(call), cache.Read{Query: query, Get: true}, func(stored *cache.Answer) (err error) {
+		if call.Verb == request.Create {
+			exists := apierrors.NewAlreadyExists(query.Resource.GroupResource(), query.Name)
+			response = render.Status(call.Info, exists.ErrStatus)
+			response.Recorded = stored.Confirmed
+			return nil
+		}
+		response, err = render.Stored(call.Info, stored)
+		if err == nil && response.Code != http.StatusOK {
+			return errAbsent
+		}
+		return err
+	})
+	return response, err
+}
+
+// target returns the stored object that an update would leave as it is, or that a create would conflict with.
+func (h Handler) target(call *request.Call) (request.Query, error) {
+	client, info, r, body := cache.ClientOf(call), call.Info, call.HTTP, call.Body
 	query := info.Query
 	if !isCandidate(info) {
 		return query, errKind
 	}
 	if info.Verb == request.Create {
 		var ok bool
-		if query, ok = CreatedBy(info, r.Header.Get("Content-Type"), body); !ok {
+		query, ok = CreatedBy(info, call.ContentType(), body)
+		if !ok {
 			return query, errKind
 		}
 	}
-	known, answered := j.Writes.Last(client.Identity, replay.KeyOf(info, ""))
+	known, answered := h.Writes.Last(client.Identity, replay.KeyOf(info, ""))
 	// Both the Node authorizer and the system:node role let every node write its own Node.
-	ownNode := isNode && query.Resource == request.Core("nodes") && query.Name == j.NodeName()
+	ownNode := call.IsThisNode && query.Resource == request.Core("nodes") && query.Name == h.NodeName()
 	if !known.Allowed && (answered || !ownNode) {
 		return query, errNotAllowed
 	}
-	stored, err := j.stored(client, query, info.Verb)
+	stored, err := h.stored(client, query, info.Verb)
 	if err != nil {
 		return query, err
 	}
-	if _, unconfirmed := j.Writes.Last(client.Identity, objectKey(query)); unconfirmed && string(body) != "{}" {
+	if _, unconfirmed := h.Writes.Last(client.Identity, objectKey(query)); unconfirmed && string(body) != "{}" {
 		return query, errUnconfirmed
 	}
 	switch {
@@ -126,18 +164,19 @@ func (j Judge) Judge(client cache.Client, isNode bool, info *request.Info, r *ht
 	return query, stored.checkPatch(patchType(r), body)
 }
 
-// stored settles for an object's metadata, which is all that some clients read, unless the write replaces the whole.
-func (j Judge) stored(client cache.Client, query request.Query, verb request.Verb) (object, error) {
-	o, err := j.read(client, query.In(request.Whole))
+// stored falls back on the object's metadata, which is all that some clients read. An update needs the whole object.
+func (h Handler) stored(client cache.Client, query request.Query, verb request.Verb) (object, error) {
+	o, err := h.read(client, query.In(request.Whole))
 	if err != nil && !errors.Is(err, errAbsent) && verb != request.Update {
-		return j.read(client, query.In(request.Metadata))
+		return h.read(client, query.In(request.Metadata))
 	}
 	return o, err
 }
 
-func (j Judge) read(client cache.Client, query request.Query) (o object, err error) {
-	err = j.Cache.Read(client, cache.Read{Query: query, Get: true}, func(answer *cache.Answer) error {
-		o = object{Object: wire.Object{Type: wire.Type{APIVersion: query.Resource.APIVersion(), Kind: answer.RESTMapping.Kind}}, form: answer.Form}
+func (h Handler) read(client cache.Client, query request.Query) (o object, err error) {
+	err = h.Cache.Read(client, cache.Read{Query: query, Get: true}, func(answer *cache.Answer) error {
+		o.Type, o.form = wire.Type{APIVersion: query.Resource.APIVersion(), Kind: answer.RESTMapping.Kind}, answer.Form
+		o.Item = wire.Item{}
 		return answer.Scan(func(_ []byte, item wire.Item) error {
 			o.Item = item.Clone()
 			return nil
@@ -155,5 +194,6 @@ func CreatedBy(info *request.Info, contentType string, body []byte) (request.Que
 	sent, parseErr := parseBody(contentType, body)
 	meta, err := sent.Item.Meta()
 	query.Name = meta.Name
-	return query, parseErr == nil && err == nil && request.IsName(meta.Name) && (meta.Namespace == "" || meta.Namespace == query.Namespace)
+	inNamespace := meta.Namespace == "" || meta.Namespace == query.Namespace
+	return query, parseErr == nil && err == nil && request.IsName(meta.Name) && inNamespace
 }

@@ -19,9 +19,9 @@ type PodEndpoint struct {
 	CA      []byte
 }
 
-// PodAccessRules lead new containers' in-cluster settings to Holdfast. kubelet gives every container the address of the
-// kubernetes Service, so changing that leads them all, and the system pods alone take a change to each pod. The Service's
-// endpoints are left alone: running pods do not reload their CA.
+// PodAccessRules point new containers' in-cluster clients at Holdfast. kubelet gives every container the address of the
+// kubernetes Service, so a rewrite of that Service reaches all pods. To reach only the system pods, each of those is
+// rewritten instead. The Service's endpoints are left alone, because running pods do not reload their CA.
 func PodAccessRules(endpoint func() PodEndpoint) []Rule {
 	const key = "ca.crt"
 	return []Rule{{

@@ -38,7 +38,7 @@ func TestOnlySystemPodsAreLed(t *testing.T) {
 	r := New(s, slog.New(slog.DiscardHandler))
 	r.Add(map[string]bool{SystemPods: true}, PodAccessRules(at("[fd00::1]:7"))...)
 	pods := request.Query{Resource: request.Core("pods"), Form: request.Whole}
-	if r.For(pods, false) != nil {
+	if r.For(callBy("kubectl", pods)) != nil {
 		t.Error("a client other than kubelet is shown rewritten pods")
 	}
 	const (
@@ -62,7 +62,12 @@ func TestOnlySystemPodsAreLed(t *testing.T) {
 		}}
 		pod.Name, pod.ResourceVersion = "pod", "500"
 		for _, encoding := range []wire.Encoding{wire.JSON, wire.Protobuf} {
-			item, _ := r.For(pods, true).Show(wire.Item{Encoding: encoding, Raw: encode(t, pod, encoding)})
+			transformer := r.For(callBy("kubelet", pods))
+			transformer.Prepare()
+			item, _, err := transformer.Transform(wire.Item{Encoding: encoding, Raw: encode(t, pod, encoding)})
+			if err != nil {
+				t.Fatal(err)
+			}
 			shown := &corev1.Pod{}
 			if err := scheme.Decode(item, shown); err != nil || environment(shown) != c.want || shown.ResourceVersion != "500" {
 				t.Errorf("%s: shown at version %s with %q, want %q: %v", name, shown.ResourceVersion, environment(shown), c.want, err)

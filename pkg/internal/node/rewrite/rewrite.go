@@ -1,9 +1,10 @@
-// Package rewrite changes what local clients are shown in place of upstream's
-// objects. What is stored stays as upstream sent it.
+// Package rewrite holds the rules that change what local clients are shown in place of upstream's objects.
+//
+// It never changes what is stored, and never drops a field that is newer than Holdfast. An object that a rule cannot be
+// applied to gives an error, and is not passed on unchanged.
 package rewrite
 
 import (
-	"bytes"
 	"log/slog"
 	"sync"
 
@@ -11,7 +12,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
@@ -31,7 +31,8 @@ type Rule struct {
 	Namespace, Object string
 	// KubeletOnly keeps the rule from every client but this node's kubelet.
 	KubeletOnly bool
-	// KeepsVersion leaves a rewritten object its true resourceVersion. Only a client that is no informer notices the change.
+	// KeepsVersion leaves a rewritten object its true resourceVersion. An informer would miss such a change, so it is
+	// for clients that compare objects by their contents.
 	KeepsVersion bool
 	// Active, if set, says whether Edit might change anything now.
 	Active func() bool
@@ -55,14 +56,15 @@ func (r *Rule) isActive() bool { return r.Edit != nil && (r.Active == nil || r.A
 
 // reaches treats an empty namespace or name as any.
 func (r *Rule) reaches(namespace, name string) bool {
-	return (r.Namespace == "" || namespace == "" || r.Namespace == namespace) && (r.Object == "" || name == "" || r.Object == name)
+	return (r.Namespace == "" || namespace == "" || r.Namespace == namespace) &&
+		(r.Object == "" || name == "" || r.Object == name)
 }
 
 // Rewriter holds the rules, and remembers which objects clients may have been shown rewritten.
 type Rewriter struct {
-	rules  []Rule
-	ledger *ledger
-	log    *slog.Logger
+	rules    []Rule
+	versions *syntheticVersions
+	log      *slog.Logger
 
 	mu      sync.Mutex
 	changed chan struct{}
@@ -70,10 +72,10 @@ type Rewriter struct {
 
 // New returns a Rewriter with no rules.
 func New(s *store.Store, log *slog.Logger) *Rewriter {
-	return &Rewriter{ledger: newLedger(s), log: log, changed: make(chan struct{})}
+	return &Rewriter{versions: loadSyntheticVersions(s), log: log, changed: make(chan struct{})}
 }
 
-// Add registers rules, of which those that on does not name are off. It must not be called once serving.
+// Add registers rules. Those that on does not name are off. It must not be called once serving.
 func (r *Rewriter) Add(on map[string]bool, rules ...Rule) {
 	for _, rule := range rules {
 		if !on[rule.Name] {
@@ -91,160 +93,9 @@ func (r *Rewriter) Notify() {
 	r.changed = make(chan struct{})
 }
 
-// Changed returns a channel that the next Notify closes.
-func (r *Rewriter) Changed() <-chan struct{} {
+// nextChange returns a channel that the next Notify closes.
+func (r *Rewriter) nextChange() <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.changed
-}
-
-// Lens shows the objects of one request.
-type Lens struct {
-	*Rewriter
-	query request.Query
-	rules []*Rule
-}
-
-// For returns nil if no rule bears on the query.
-func (r *Rewriter) For(query request.Query, isKubelet bool) *Lens {
-	var rules []*Rule
-	for i := range r.rules {
-		rule := &r.rules[i]
-		if rule.Resource == query.Resource && query.Form == request.Whole && (isKubelet || !rule.KubeletOnly) &&
-			rule.reaches(query.Namespace, query.Name) && (rule.Edit != nil || r.ledger.concerns(rule)) {
-			rules = append(rules, rule)
-		}
-	}
-	if rules == nil {
-		return nil
-	}
-	return &Lens{r, query, rules}
-}
-
-// Active reports whether any object might be rewritten now.
-func (l *Lens) Active() bool {
-	for _, rule := range l.rules {
-		if rule.isActive() {
-			return true
-		}
-	}
-	return false
-}
-
-func (l *Lens) objectType() wire.Type {
-	return wire.Type{APIVersion: l.query.Resource.APIVersion(), Kind: l.rules[0].Kind}
-}
-
-// Show returns the item as the client is to see it, and whether that differs from upstream's.
-func (l *Lens) Show(item wire.Item) (wire.Item, bool) {
-	var meta wire.Meta
-	for _, rule := range l.rules {
-		if !rule.isActive() {
-			continue
-		}
-		if meta.Name == "" {
-			meta, _ = item.Meta()
-		}
-		if meta.Name == "" || !rule.reaches(meta.Namespace, meta.Name) {
-			continue
-		}
-		shown, err := l.edit(rule, meta, item)
-		if err != nil {
-			l.log.Warn("cannot rewrite an object; it is passed on unchanged", "rewrite", rule.Name, "error", err)
-		} else if shown.Raw != nil {
-			return shown, true
-		}
-	}
-	return item, false
-}
-
-// edit returns an empty item if the rule changes nothing.
-func (l *Lens) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Item, error) {
-	message, err := scheme.New(l.objectType())
-	if err != nil {
-		return wire.Item{}, err
-	}
-	object, ok := message.(Object)
-	if err := scheme.Decode(item, message); err != nil || !ok {
-		return wire.Item{}, wire.ErrMalformed
-	}
-	before, err := scheme.Encode(object, item.Encoding)
-	if err != nil {
-		return wire.Item{}, err
-	}
-	rule.Edit(object)
-	after, err := scheme.Encode(object, item.Encoding)
-	if err != nil || bytes.Equal(before.Raw, after.Raw) {
-		return wire.Item{}, err
-	}
-	if rule.KeepsVersion {
-		l.ledger.version(rule.Resource, meta, nil)
-	} else if after, err = l.withOwnVersion(rule, meta, object, item.Encoding); err != nil {
-		return wire.Item{}, err
-	}
-	raw, err := graft(item.Encoding, item.Raw, before.Raw, after.Raw)
-	return wire.Item{Encoding: item.Encoding, Raw: raw}, err
-}
-
-func (l *Lens) withOwnVersion(rule *Rule, meta wire.Meta, object Object, encoding wire.Encoding) (wire.Item, error) {
-	// Protobuf, whatever the client's encoding, so that all clients agree on the version.
-	content, err := object.Marshal()
-	if err != nil {
-		return wire.Item{}, err
-	}
-	object.SetResourceVersion(l.ledger.version(rule.Resource, meta, content).String())
-	return scheme.Encode(object, encoding)
-}
-
-// Scan is the way through an answer's items.
-type Scan = func(visit func(key []byte, item wire.Item) error) error
-
-// Over returns the scan with its items rewritten. Later passes repeat the earlier ones, whatever has changed meanwhile.
-func (l *Lens) Over(scan Scan) Scan {
-	shown := map[string]wire.Item{}
-	// A pass may end early, and a later one go further.
-	var reached []byte
-	return func(visit func([]byte, wire.Item) error) error {
-		return scan(func(key []byte, item wire.Item) error {
-			if bytes.Compare(key, reached) > 0 {
-				reached = append(reached[:0], key...)
-				if rewritten, differs := l.Show(item); differs {
-					shown[string(key)] = rewritten.Clone()
-				}
-			}
-			if rewritten, ok := shown[string(key)]; ok {
-				item = rewritten
-			}
-			return visit(key, item)
-		})
-	}
-}
-
-// Body rewrites a response that holds an object or a list. It returns nil if that changes nothing.
-func (l *Lens) Body(encoding wire.Encoding, body []byte, isList bool) []byte {
-	if !isList {
-		object, err := wire.ParseObject(encoding, body)
-		if err != nil || object.Type != l.objectType() {
-			return nil
-		}
-		var differs bool
-		if object.Item, differs = l.Show(object.Item); !differs {
-			return nil
-		}
-		return object.Append(nil)
-	}
-	head, items, err := wire.SplitList(encoding, body)
-	if err != nil || !l.query.IsAnsweredBy(head.Type) {
-		return nil
-	}
-	changed := false
-	for i, item := range items {
-		var differs bool
-		items[i], differs = l.Show(item)
-		changed = changed || differs
-	}
-	if !changed {
-		return nil
-	}
-	return wire.JoinList(encoding, head, items)
 }

@@ -2,7 +2,7 @@ package rewrite
 
 import (
 	"bytes"
-	"io"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -18,13 +18,20 @@ import (
 
 var services = request.Query{Resource: request.Core("services"), Form: request.Whole}
 
-// lensOn returns kubelet's lens on Services, and a function that closes its store.
-func lensOn(t *testing.T, dir, address string) (*Lens, func()) {
+// callBy returns a request with this node's identity.
+func callBy(userAgent string, query request.Query) *request.Call {
+	return &request.Call{Info: &request.Info{Query: query, UserAgent: userAgent}, Identity: "node", IsThisNode: true}
+}
+
+// transformerOn returns kubelet's Transformer on Services, and a function that closes its store.
+func transformerOn(t *testing.T, dir, address string) (*Transformer, func()) {
 	t.Helper()
 	s, stop := storetest.Open(t, dir)
 	r := New(s, slog.New(slog.DiscardHandler))
 	r.Add(map[string]bool{KubernetesService: true}, PodAccessRules(at(address))...)
-	return r.For(services, true), stop
+	transformer := r.For(callBy("kubelet", services))
+	transformer.Prepare()
+	return transformer, stop
 }
 
 func encode(t *testing.T, message scheme.Message, encoding wire.Encoding) []byte {
@@ -50,9 +57,12 @@ func futureService(t *testing.T, encoding wire.Encoding) wire.Item {
 	return wire.Item{Encoding: encoding, Raw: future(wire.AppendField(wire.AppendField(nil, 1, future(meta, "1")), 2, spec), "5")}
 }
 
-func show(t *testing.T, lens *Lens, item wire.Item) (*corev1.Service, []byte) {
+func show(t *testing.T, transformer *Transformer, item wire.Item) (*corev1.Service, []byte) {
 	t.Helper()
-	shown, differs := lens.Show(item)
+	shown, differs, err := transformer.Transform(item)
+	if err != nil {
+		t.Fatal(err)
+	}
 	service := &corev1.Service{}
 	if err := scheme.Decode(shown, service); err != nil || !differs {
 		t.Fatalf("rewritten: %t, error: %v", differs, err)
@@ -61,9 +71,9 @@ func show(t *testing.T, lens *Lens, item wire.Item) (*corev1.Service, []byte) {
 }
 
 func TestRewriteKeepsUnknownFields(t *testing.T) {
-	lens, _ := lensOn(t, t.TempDir(), "169.254.1.1:7")
+	transformer, _ := transformerOn(t, t.TempDir(), "169.254.1.1:7")
 	for _, encoding := range []wire.Encoding{wire.JSON, wire.Protobuf} {
-		service, raw := show(t, lens, futureService(t, encoding))
+		service, raw := show(t, transformer, futureService(t, encoding))
 		if spec := service.Spec; spec.ClusterIP != "169.254.1.1" || len(spec.Ports) != 2 || spec.Ports[0].Port != 7 || spec.Ports[1].Port != 80 {
 			t.Errorf("encoding %d: the spec is %v", encoding, spec)
 		}
@@ -79,8 +89,8 @@ func TestVersionChangesExactlyWhenTheContentDoes(t *testing.T) {
 	dir, item := t.TempDir(), futureService(t, wire.JSON)
 	var versions []string
 	for _, address := range []string{"169.254.1.1:7", "169.254.1.1:7", "169.254.1.1:8"} {
-		lens, stop := lensOn(t, dir, address)
-		service, _ := show(t, lens, item)
+		transformer, stop := transformerOn(t, dir, address)
+		service, _ := show(t, transformer, item)
 		if rv, _ := wire.ParseRV(service.ResourceVersion); rv == 0 || rv >= 500 {
 			t.Fatalf("the version is %q, and upstream's is 500", service.ResourceVersion)
 		}
@@ -92,25 +102,46 @@ func TestVersionChangesExactlyWhenTheContentDoes(t *testing.T) {
 	}
 }
 
-func TestOtherClientsAndFormsGetNoLens(t *testing.T) {
-	lens, _ := lensOn(t, t.TempDir(), "169.254.1.1:7")
-	if lens.For(services, false) != nil || lens.For(services.In(request.Metadata), true) != nil {
+func TestOtherClientsAndFormsGetNoTransformer(t *testing.T) {
+	transformer, _ := transformerOn(t, t.TempDir(), "169.254.1.1:7")
+	otherNode := callBy("kubelet", services)
+	otherNode.IsThisNode = false
+	if transformer.For(callBy("kube-proxy", services)) != nil || transformer.For(otherNode) != nil ||
+		transformer.For(callBy("kubelet", services.In(request.Metadata))) != nil {
 		t.Fatal("only kubelet's whole objects may be rewritten")
 	}
 }
 
-func TestAPassThatGoesFurtherIsRewrittenToo(t *testing.T) {
-	lens, _ := lensOn(t, t.TempDir(), "169.254.1.1:7")
-	other := wire.Item{Encoding: wire.JSON, Raw: []byte(`{"metadata":{"name":"a","namespace":"default","resourceVersion":"5"}}`)}
-	scan := lens.Over(func(visit func([]byte, wire.Item) error) error {
-		if err := visit([]byte("default/a"), other); err != nil {
-			return err
+func TestAnObjectThatCannotBeRewrittenIsNotPassedOn(t *testing.T) {
+	transformer, _ := transformerOn(t, t.TempDir(), "169.254.1.1:7")
+	raw := `{"metadata":{"name":"kubernetes","namespace":"default"},"spec":{"ports":"not a list"}}`
+	if shown, _, err := transformer.Transform(wire.Item{Encoding: wire.JSON, Raw: []byte(raw)}); err == nil || shown.Raw != nil {
+		t.Errorf("got %s, %v", shown.Raw, err)
+	}
+}
+
+// watchOf runs a transformed watch of frames, and returns what its client is sent.
+func watchOf(transformer *Transformer, frames ...wire.Frame) (sent string, err error) {
+	source := wire.Stream{Encoding: wire.JSON, Run: func(send func(wire.Frame) error) error {
+		for _, frame := range frames {
+			if err := send(frame); err != nil {
+				return err
+			}
 		}
-		return visit([]byte("default/kubernetes"), futureService(t, wire.JSON))
+		return nil
+	}}
+	err = transformer.Wrap(source, request.Options{}).Run(func(frame wire.Frame) error {
+		sent += string(frame.Bytes)
+		return nil
 	})
-	_ = scan(func([]byte, wire.Item) error { return io.EOF })
-	var last []byte
-	if err := scan(func(_ []byte, item wire.Item) error { last = item.Raw; return nil }); err != nil || !bytes.Contains(last, []byte("169.254.1.1")) {
-		t.Errorf("the second pass ended in %s, %v", last, err)
+	return sent, err
+}
+
+func TestAWatchEndsAtAFrameThatCannotBeRewritten(t *testing.T) {
+	transformer, _ := transformerOn(t, t.TempDir(), "169.254.1.1:7")
+	event := wire.Event{Type: wire.Added, Object: wire.Object{Type: transformer.objectType(), Item: futureService(t, wire.JSON)}}
+	sent, err := watchOf(transformer, wire.Frame{Bytes: event.Append(nil), Event: event}, wire.Frame{Bytes: event.Append(nil), Unparsed: true})
+	if !errors.Is(err, wire.ErrExpired) || strings.Count(sent, "ADDED") != 1 || strings.Contains(sent, "10.96.0.1") {
+		t.Errorf("the client was sent %s and then %v", sent, err)
 	}
 }

@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
@@ -8,68 +9,118 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// Stream rewrites one watch, and keeps its client up to date as the rules' edits change.
-type Stream struct {
-	*Lens
-	encoding  wire.Encoding
+// stream rewrites one watch. When the rules' edits change it sends corrections: MODIFIED events for the objects that
+// upstream has not changed, but that are now shown differently.
+type stream struct {
+	*Transformer
+	source    wire.Stream
+	send      func(wire.Frame) error
 	bookmarks bool
 	// position is the newest true version that the client has been sent.
 	position wire.RV
 	// ordered is set once position is a version that the client can resume from.
 	ordered bool
-	// listing is set until a streamed list's closing bookmark.
+	// listing is set until a WatchList's closing bookmark, which corrections must wait for.
 	listing bool
 	// sent holds the version last sent of each object that has ever been rewritten.
 	sent map[string]wire.RV
 }
 
-// Stream starts on a watch whose initial events, if it has any, are still to come.
-func (l *Lens) Stream(options request.Options, encoding wire.Encoding) *Stream {
-	s := &Stream{Lens: l, encoding: encoding, bookmarks: options.Bookmarks, listing: options.WatchList, sent: map[string]wire.RV{}}
-	if !options.WantsInitialEvents() {
+// Wrap returns the watch as the client is to see it.
+func (t *Transformer) Wrap(source wire.Stream, options request.Options) wire.Stream {
+	s := &stream{
+		Transformer: t, source: source, bookmarks: options.Bookmarks, listing: options.WatchList,
+		sent: map[string]wire.RV{},
+	}
+	// A client that resumes may have missed a change of the edits. One that starts afresh has not.
+	resumes := !options.WantsInitialEvents()
+	if resumes {
 		s.position, s.ordered = options.RV, options.RV != 0
 	}
-	return s
+	if source.Reached != 0 {
+		s.reached(source.Reached)
+	}
+	wrapped := source
+	wrapped.Run = func(send func(wire.Frame) error) error {
+		s.send = send
+		return s.run(resumes)
+	}
+	return wrapped
 }
 
-// Reached notes that the client has been sent everything up to rv by other means.
-func (s *Stream) Reached(rv wire.RV) {
+// run reads the source on a goroutine of its own, since corrections come at times when that is quiet.
+func (s *stream) run(correctionsDue bool) error {
+	frames, results, ended := make(chan wire.Frame), make(chan error), make(chan error)
+	go func() {
+		ended <- s.source.Run(func(frame wire.Frame) error {
+			frames <- frame
+			return <-results
+		})
+	}()
+	var failure error
+	for {
+		if correctionsDue && !s.listing && failure == nil {
+			correctionsDue, failure = false, s.sendCorrections()
+			if failure != nil {
+				s.source.Stop(failure)
+			}
+		}
+		select {
+		case frame := <-frames:
+			if failure == nil {
+				failure = s.forward(frame)
+			}
+			results <- failure
+		case <-s.stale:
+			correctionsDue, s.stale = true, s.nextChange()
+		case err := <-ended:
+			return cmp.Or(failure, err)
+		}
+	}
+}
+
+// reached notes that the client has been sent everything up to rv.
+func (s *stream) reached(rv wire.RV) {
 	s.position, s.ordered, s.listing = max(s.position, rv), true, false
 }
 
-// Event returns what to send in place of one of upstream's frames.
-func (s *Stream) Event(frame []byte, event wire.Event) []byte {
-	if event.Object.Type != s.objectType() {
-		return frame
+// forward sends one of upstream's frames, or what takes its place. One that cannot be rewritten ends the watch.
+func (s *stream) forward(frame wire.Frame) error {
+	event := frame.Event
+	if !frame.Unparsed && (event.Type == "" || event.Type == wire.Error) {
+		return s.send(frame)
 	}
 	meta, err := event.Object.Item.Meta()
-	if err != nil {
-		return frame
+	if frame.Unparsed || err != nil || event.Object.Type != s.objectType() {
+		return wire.ErrExpired
 	}
 	s.position = max(s.position, meta.RV)
 	switch event.Type {
 	case wire.Bookmark:
 		if !s.listing || event.EndsInitialEvents() {
-			s.Reached(meta.RV)
+			s.reached(meta.RV)
 		}
-		return frame
+		return s.send(frame)
 	case wire.Deleted:
 		delete(s.sent, meta.Key())
-		return frame
-	case wire.Added, wire.Modified, wire.Error:
+		return s.send(frame)
 	}
-	shown, differs := s.Show(event.Object.Item)
-	s.note(meta, shown, differs)
-	if !differs {
-		return frame
+	s.Prepare()
+	shown, changed, err := s.Transform(event.Object.Item)
+	if err != nil {
+		return wire.ErrExpired
 	}
-	event.Object.Item = shown
-	return s.appendBookmark(event.Append(nil))
+	s.noteSent(meta, shown, changed)
+	if changed {
+		frame.Event.Object.Item = shown
+		frame.Bytes = s.appendBookmark(frame.Event.Append(nil))
+	}
+	return s.send(frame)
 }
 
-// note reports whether the client may hold something else than shown.
-func (s *Stream) note(meta wire.Meta, shown wire.Item, differs bool) bool {
-	if !differs && !s.ledger.has(s.query.Resource, meta) {
+// noteSent reports whether the client may have had another version of the object than the one that it is shown now.
+func (s *stream) noteSent(meta wire.Meta, shown wire.Item, changed bool) bool {
+	if !changed && !s.versions.has(s.query.Resource, meta) {
 		return false
 	}
 	version, _ := shown.Meta()
@@ -78,44 +129,39 @@ func (s *Stream) note(meta wire.Meta, shown wire.Item, differs bool) bool {
 	return previous != version.RV
 }
 
-// appendBookmark undoes a rewritten version's effect on where the client would resume.
-func (s *Stream) appendBookmark(out []byte) []byte {
+// appendBookmark follows a rewritten object with the true position, so that the client does not resume from a
+// synthetic resourceVersion.
+func (s *stream) appendBookmark(out []byte) []byte {
 	if !s.bookmarks || !s.ordered {
 		return out
 	}
-	return render.Bookmark(s.objectType(), s.encoding, s.position, false).Append(out)
+	return render.Bookmark(s.objectType(), s.source.Encoding, s.position, false).Append(out)
 }
 
-// Listing reports whether corrections must wait for the end of the initial events.
-func (s *Stream) Listing() bool { return s.listing }
-
-// MayDiffer reports whether it is worth looking for corrections.
-func (s *Stream) MayDiffer() bool {
-	return s.Active() || slices.ContainsFunc(s.rules, s.ledger.concerns)
-}
-
-// Corrections takes upstream's objects as of the stream's position or later,
-// and returns the events that bring the client in line with how they are shown now.
-func (s *Stream) Corrections(scan func(visit func(wire.Item) error) error) ([]byte, error) {
+func (s *stream) sendCorrections() error {
+	if !s.Prepare() && !slices.ContainsFunc(s.rules, s.versions.concerns) {
+		return nil
+	}
 	var out []byte
-	err := scan(func(item wire.Item) error {
+	err := s.source.Objects(func(item wire.Item) error {
 		meta, err := item.Meta()
 		if err != nil || meta.RV > s.position {
 			// The watch itself will bring the newer ones.
 			return err
 		}
-		shown, differs := s.Show(item)
-		if !s.note(meta, shown, differs) {
-			return nil
+		shown, changed, err := s.Transform(item)
+		if err != nil || !s.noteSent(meta, shown, changed) {
+			return err
 		}
 		object := wire.Object{Type: s.objectType(), Item: shown}
-		if object.Item, err = render.Convert(object, s.encoding); err == nil {
+		object.Item, err = render.Convert(object, s.source.Encoding)
+		if err == nil {
 			out = wire.Event{Type: wire.Modified, Object: object}.Append(out)
 		}
 		return err
 	})
 	if err != nil || out == nil {
-		return nil, err
+		return err
 	}
-	return s.appendBookmark(out), nil
+	return s.send(wire.Frame{Bytes: s.appendBookmark(out)})
 }

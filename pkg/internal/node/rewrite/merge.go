@@ -11,20 +11,20 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// grafter makes the change from before to after, which are encodings of a typed
-// copy, in original, which may have fields that the type lacks.
-type grafter func(original, before, after []byte) ([]byte, error)
+// mergeFunc is a three-way merge. before and after are encodings of a typed copy of original. It makes the change
+// between those two in original itself, which so keeps the fields that are newer than Holdfast's types.
+type mergeFunc func(original, before, after []byte) ([]byte, error)
 
-func graft(encoding wire.Encoding, original, before, after []byte) ([]byte, error) {
+func threeWayMerge(encoding wire.Encoding, original, before, after []byte) ([]byte, error) {
 	if encoding == wire.Protobuf {
-		return graftProtobuf(original, before, after)
+		return mergeProtobuf(original, before, after)
 	}
-	return graftJSON(original, before, after)
+	return mergeJSON(original, before, after)
 }
 
-// graftList keeps the original of each element that is unchanged, wherever it
+// mergeList keeps the original of each element that is unchanged, wherever it
 // has moved. The changed ones are paired in order, if as many came as went.
-func graftList(original, before, after [][]byte, one grafter) ([][]byte, error) {
+func mergeList(original, before, after [][]byte, one mergeFunc) ([][]byte, error) {
 	if len(original) != len(before) {
 		return after, nil
 	}
@@ -46,11 +46,11 @@ func graftList(original, before, after [][]byte, one grafter) ([][]byte, error) 
 	}
 	for _, i := range changed {
 		j := slices.Index(used, false)
-		var err error
-		if result[i], err = one(original[j], before[j], after[i]); err != nil {
+		merged, err := one(original[j], before[j], after[i])
+		if err != nil {
 			return nil, err
 		}
-		used[j] = true
+		result[i], used[j] = merged, true
 	}
 	return result, nil
 }
@@ -63,13 +63,14 @@ func splitProtobuf(message []byte) (map[protowire.Number][][]byte, error) {
 	})
 }
 
-func graftProtobuf(original, before, after []byte) ([]byte, error) {
+func mergeProtobuf(original, before, after []byte) ([]byte, error) {
 	var split [3]map[protowire.Number][][]byte
 	for i, message := range [][]byte{original, before, after} {
-		var err error
-		if split[i], err = splitProtobuf(message); err != nil {
+		value, err := splitProtobuf(message)
+		if err != nil {
 			return nil, err
 		}
+		split[i] = value
 	}
 	fields := split[0]
 	for _, number := range slices.AppendSeq(slices.Collect(maps.Keys(split[1])), maps.Keys(split[2])) {
@@ -77,10 +78,11 @@ func graftProtobuf(original, before, after []byte) ([]byte, error) {
 		if slices.EqualFunc(was, is, bytes.Equal) {
 			continue
 		}
-		var err error
-		if fields[number], err = graftList(fields[number], was, is, graftField); err != nil {
+		value, err := mergeList(fields[number], was, is, mergeField)
+		if err != nil {
 			return nil, err
 		}
+		fields[number] = value
 		split[1][number] = is
 	}
 	var result []byte
@@ -90,29 +92,30 @@ func graftProtobuf(original, before, after []byte) ([]byte, error) {
 	return result, nil
 }
 
-// graftField descends only where the type did not reproduce the original, which a string or a number always does.
-func graftField(original, before, after []byte) ([]byte, error) {
+// mergeField descends only where the type did not reproduce the original, which a string or a number always does.
+func mergeField(original, before, after []byte) ([]byte, error) {
 	if bytes.Equal(original, before) {
 		return after, nil
 	}
 	var parts [3]wire.Field
 	for i, field := range [][]byte{original, before, after} {
-		if err := wire.Fields(field, func(f wire.Field) error { parts[i] = f; return nil }); err != nil || !parts[i].Delimited {
+		err := wire.Fields(field, func(f wire.Field) error { parts[i] = f; return nil })
+		if err != nil || !parts[i].Delimited {
 			return after, err
 		}
 	}
-	value, err := graftProtobuf(parts[0].Value, parts[1].Value, parts[2].Value)
+	value, err := mergeProtobuf(parts[0].Value, parts[1].Value, parts[2].Value)
 	return wire.AppendField(nil, parts[0].Number, value), err
 }
 
-func graftJSON(original, before, after []byte) ([]byte, error) {
+func mergeJSON(original, before, after []byte) ([]byte, error) {
 	switch {
 	case bytes.Equal(before, after):
 		return original, nil
 	case len(original) == 0 || len(before) == 0 || original[0] != before[0] || before[0] != after[0]:
 		return after, nil
 	case after[0] == '{':
-		return graftObject(original, before, after)
+		return mergeObject(original, before, after)
 	case after[0] != '[':
 		return after, nil
 	}
@@ -126,11 +129,11 @@ func graftJSON(original, before, after []byte) ([]byte, error) {
 			lists[i] = append(lists[i], element)
 		}
 	}
-	elements, err := graftList(lists[0], lists[1], lists[2], graftJSON)
+	elements, err := mergeList(lists[0], lists[1], lists[2], mergeJSON)
 	return slices.Concat([]byte("["), bytes.Join(elements, []byte(",")), []byte("]")), err
 }
 
-func graftObject(original, before, after []byte) ([]byte, error) {
+func mergeObject(original, before, after []byte) ([]byte, error) {
 	var objects [3]map[string]json.RawMessage
 	for i, object := range [][]byte{original, before, after} {
 		if err := json.Unmarshal(object, &objects[i]); err != nil {
@@ -143,10 +146,11 @@ func graftObject(original, before, after []byte) ([]byte, error) {
 		if bytes.Equal(was[key], value) {
 			continue
 		}
-		var err error
-		if members[key], err = graftJSON(members[key], was[key], value); err != nil {
+		merged, err := mergeJSON(members[key], was[key], value)
+		if err != nil {
 			return nil, err
 		}
+		members[key] = merged
 	}
 	return json.Marshal(members)
 }

@@ -18,3 +18,18 @@ func TestOther404sEraseNothing(t *testing.T) {
 	f.cut()
 	f.wantCurrent(f.operator, f.configMaps())
 }
+
+func TestABalancers401DoesNotEndATokensOfflineAccess(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	f.putAll("a")
+	app := f.as(f.addReader("app"))
+	app.warm(f.configMaps())
+
+	f.link.Redirect(f.serveTLS(f.cluster.CA, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusUnauthorized)
+	})))
+	app.await(f.configMaps(), http.StatusUnauthorized)
+	f.cut()
+	f.wantCurrent(app, f.configMaps())
+}

@@ -1,0 +1,128 @@
+package rewrite
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+)
+
+// Transformer applies the rules that bear on one request. It implements proxy.Transformer.
+type Transformer struct {
+	*Rewriter
+	query request.Query
+	rules []*Rule
+	// active is the rules that were active at the last Prepare.
+	active []*Rule
+	// stale is closed once the rules' edits may differ from those that the client was last shown.
+	stale <-chan struct{}
+}
+
+// For returns nil if no rule bears on a read.
+func (r *Rewriter) For(call *request.Call) *Transformer {
+	query := call.Query
+	if query.Form != request.Whole || call.Impersonated {
+		return nil
+	}
+	// A caller that upstream has answered but not yet named may be kubelet. The rewrites disclose nothing, so it is
+	// safer to show them than to let kubelet see the originals.
+	isKubelet := call.UserAgent == "kubelet" && (call.IsThisNode || call.Identity == "")
+	var rules []*Rule
+	for i := range r.rules {
+		rule := &r.rules[i]
+		if rule.Resource == query.Resource && (isKubelet || !rule.KubeletOnly) &&
+			rule.reaches(query.Namespace, query.Name) && (rule.Edit != nil || r.versions.concerns(rule)) {
+			rules = append(rules, rule)
+		}
+	}
+	if rules == nil {
+		return nil
+	}
+	return &Transformer{Rewriter: r, query: query, rules: rules, stale: r.nextChange()}
+}
+
+// Prepare reports whether any object might be rewritten now.
+func (t *Transformer) Prepare() bool {
+	t.active = t.active[:0]
+	for _, rule := range t.rules {
+		if !rule.isActive() {
+			continue
+		}
+		if rule.Prepare != nil {
+			rule.Prepare()
+		}
+		t.active = append(t.active, rule)
+	}
+	return len(t.active) > 0
+}
+
+func (t *Transformer) objectType() wire.Type {
+	return wire.Type{APIVersion: t.query.Resource.APIVersion(), Kind: t.rules[0].Kind}
+}
+
+// Transform returns the item as the client is to see it, and whether that differs from upstream's.
+func (t *Transformer) Transform(item wire.Item) (wire.Item, bool, error) {
+	if len(t.active) == 0 {
+		return item, false, nil
+	}
+	meta, err := item.Meta()
+	for _, rule := range t.active {
+		var shown wire.Item
+		if err == nil && rule.reaches(meta.Namespace, meta.Name) {
+			shown, err = t.edit(rule, meta, item)
+		}
+		if err != nil {
+			t.log.Warn("cannot rewrite an object, so its client is not sent it", "rewrite", rule.Name, "error", err)
+			return wire.Item{}, false, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rule.Name, err)
+		}
+		if shown.Raw != nil {
+			return shown, true, nil
+		}
+	}
+	return item, false, nil
+}
+
+// edit returns an empty item if the rule changes nothing.
+func (t *Transformer) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Item, error) {
+	message, err := scheme.New(t.objectType())
+	if err != nil {
+		return wire.Item{}, err
+	}
+	object, ok := message.(Object)
+	if err := scheme.Decode(item, message); err != nil || !ok {
+		return wire.Item{}, wire.ErrMalformed
+	}
+	before, err := scheme.Encode(object, item.Encoding)
+	if err != nil {
+		return wire.Item{}, err
+	}
+	rule.Edit(object)
+	after, err := scheme.Encode(object, item.Encoding)
+	if err != nil || bytes.Equal(before.Raw, after.Raw) {
+		return wire.Item{}, err
+	}
+	if rule.KeepsVersion {
+		t.versions.version(rule.Resource, meta, nil)
+	} else {
+		after, err = t.withSyntheticVersion(rule, meta, object, item.Encoding)
+		if err != nil {
+			return wire.Item{}, err
+		}
+	}
+	raw, err := threeWayMerge(item.Encoding, item.Raw, before.Raw, after.Raw)
+	return wire.Item{Encoding: item.Encoding, Raw: raw}, err
+}
+
+func (t *Transformer) withSyntheticVersion(
+	rule *Rule, meta wire.Meta, object Object, encoding wire.Encoding,
+) (wire.Item, error) {
+	// Protobuf, whatever the client's encoding, so that all clients agree on the version.
+	content, err := object.Marshal()
+	if err != nil {
+		return wire.Item{}, err
+	}
+	object.SetResourceVersion(t.versions.version(rule.Resource, meta, content).String())
+	return scheme.Encode(object, encoding)
+}

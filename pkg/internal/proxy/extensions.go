@@ -1,0 +1,49 @@
+package proxy
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+)
+
+// OfflineHandler answers some requests while the link is down, before the cache is asked. It is given only those of
+// callers who count offline.
+type OfflineHandler interface {
+	// HandleOffline returns neither a response nor an error for a request that is not its concern. An error is the
+	// reason that the client is given with a 503.
+	HandleOffline(*request.Call) (*request.Response, error)
+}
+
+// Observer is told how each request of a known caller is answered, just before the caller is. It must return quickly.
+type Observer interface {
+	Observe(request.Outcome)
+}
+
+// Transformer changes the objects that one request is shown. What is stored stays as upstream sent it.
+type Transformer interface {
+	// Prepare is called outside any read transaction, before a run of calls to Transform. It reports whether those
+	// could change anything now.
+	Prepare() bool
+	// Transform returns the item as the client is to see it. After an error, the client is not sent the item at all.
+	Transform(wire.Item) (shown wire.Item, changed bool, err error)
+	// Wrap returns the watch with its objects transformed, and with events added whenever the transformation changes.
+	Wrap(wire.Stream, request.Options) wire.Stream
+}
+
+// Resumer brings a view up to date with the events that it has missed, so that its list need not cross the link again.
+type Resumer interface {
+	// CatchUp returns a version that upstream had reached after the call began, and that the view has now reached.
+	CatchUp(context.Context, upstream.Credential, cache.Key) (wire.RV, error)
+}
+
+// Metrics counts requests and their bytes.
+type Metrics interface {
+	Answered(source, verb string, code int, took time.Duration)
+	Traffic(client, resource string) (sent, received prometheus.Counter)
+}
