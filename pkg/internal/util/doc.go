@@ -1,3 +1,3 @@
-// Package util holds no code. Its subpackages are the small helpers that several areas need. They import no other
-// package of Holdfast, and a helper that only one package uses belongs in that package instead.
+// Package util holds no code. Its subpackages are the small helpers that several packages need. They import no other
+// package of Holdfast, and a helper with only one user belongs with that user instead.
 package util

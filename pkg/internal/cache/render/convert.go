@@ -14,7 +14,8 @@ import (
 
 const (
 	errUnknownKind cache.UnknownError = "it is stored in another encoding, and Holdfast cannot convert its kind"
-	errLossy       cache.UnknownError = "it is stored in another encoding, and converting it would drop a field that is newer than Holdfast"
+	errLossy       cache.UnknownError = "it is stored in another encoding, " +
+		"and converting it would drop a field that is newer than Holdfast"
 )
 
 // MetadataType is the type of an object that is cut down to its metadata.
@@ -29,26 +30,32 @@ func Convert(object wire.Object, to wire.Encoding) (wire.Item, error) {
 	var message scheme.Message = &metav1.PartialObjectMetadata{}
 	if object.Type != MetadataType {
 		var err error
-		if message, err = scheme.New(object.Type); err != nil {
+		message, err = scheme.New(object.Type)
+		if err != nil {
 			return wire.Item{}, errUnknownKind
 		}
 	}
-	if from.Encoding == wire.JSON {
-		if unknown, err := kjson.UnmarshalStrict(from.Raw, message, kjson.DisallowUnknownFields); err != nil || len(unknown) > 0 {
-			return wire.Item{}, errLossy
-		}
-	} else {
-		if message.Unmarshal(from.Raw) != nil {
-			return wire.Item{}, errLossy
-		}
-		if again, err := message.Marshal(); err != nil || !survives(from.Raw, again) {
-			return wire.Item{}, errLossy
-		}
+	if !decodeLosslessly(from, message) {
+		return wire.Item{}, errLossy
 	}
 	return scheme.Encode(message, to)
 }
 
-// DecodesWhole reports whether Holdfast's type for a built-in object has all its fields.
+// decodeLosslessly fills into from an item, and reports whether into had a place for every field.
+func decodeLosslessly(item wire.Item, into scheme.Message) bool {
+	if item.Encoding == wire.JSON {
+		unknown, err := kjson.UnmarshalStrict(item.Raw, into, kjson.DisallowUnknownFields)
+		return err == nil && len(unknown) == 0
+	}
+	// The protobuf decoder skips unknown fields silently, so they show only as missing from a re-encoding.
+	if into.Unmarshal(item.Raw) != nil {
+		return false
+	}
+	reencoded, err := into.Marshal()
+	return err == nil && keepsAllFields(item.Raw, reencoded)
+}
+
+// DecodesWhole reports whether the object is of a built-in kind, and can be decoded without losing a field.
 func DecodesWhole(object wire.Object) bool {
 	other := wire.JSON
 	if object.Item.Encoding == wire.JSON {
@@ -58,31 +65,31 @@ func DecodesWhole(object wire.Object) bool {
 	return err == nil
 }
 
-// survives reports whether every field of a protobuf message is still in its
-// re-encoding. That may have more, since newer types write their empty fields.
-func survives(original, again []byte) bool {
-	if bytes.Equal(original, again) {
+// keepsAllFields reports whether every field of a protobuf message, at any depth, is still in its re-encoding. The two
+// need not be equal, because a type that is newer than the API server's writes its extra fields even if they are empty.
+func keepsAllFields(original, reencoded []byte) bool {
+	if bytes.Equal(original, reencoded) {
 		return true
 	}
-	kept := map[protowire.Number][]wire.Field{}
-	err := wire.Fields(again, func(f wire.Field) error {
-		kept[f.Number] = append(kept[f.Number], f)
+	unmatched := map[protowire.Number][]wire.Field{}
+	err := wire.Fields(reencoded, func(f wire.Field) error {
+		unmatched[f.Number] = append(unmatched[f.Number], f)
 		return nil
 	})
 	return err == nil && wire.Fields(original, func(f wire.Field) error {
-		if len(kept[f.Number]) == 0 {
+		if len(unmatched[f.Number]) == 0 {
 			return errLossy
 		}
-		twin := kept[f.Number][0]
-		kept[f.Number] = kept[f.Number][1:]
-		if bytes.Equal(f.Value, twin.Value) || f.Delimited && survives(f.Value, twin.Value) {
+		match := unmatched[f.Number][0]
+		unmatched[f.Number] = unmatched[f.Number][1:]
+		if bytes.Equal(f.Value, match.Value) || f.Delimited && keepsAllFields(f.Value, match.Value) {
 			return nil
 		}
 		return errLossy
 	}) == nil
 }
 
-// metadataOf cuts a whole object down to its metadata, without decoding that.
+// metadataOf cuts a whole object down to its metadata. It copies the bytes, so that unknown fields are kept.
 func metadataOf(item wire.Item) (wire.Item, error) {
 	metadata, err := item.Metadata()
 	if item.Encoding == wire.Protobuf {

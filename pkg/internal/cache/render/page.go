@@ -1,103 +1,87 @@
 package render
 
 import (
-	"encoding/base64"
-	"encoding/json"
 	"errors"
-	"strings"
+	"io"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-const tokenPrefix = "holdfast."
+const (
+	// maxBufferedPage is the size up to which a page is kept in memory between the first pass and sending it.
+	maxBufferedPage = 512 << 10
+	// writeSize is how many bytes are gathered for one write to the client.
+	writeSize = 256 << 10
+)
 
-// Token is one of Holdfast's own continue tokens.
-type Token struct {
-	RV    wire.RV `json:"rv"`
-	After string  `json:"after"`
-	// Remaining is how many items follow, which spares each page a count of its own.
-	Remaining int64 `json:"remaining"`
-}
-
-// IsToken reports whether a continue token is Holdfast's, and so means nothing upstream.
-func IsToken(text string) bool { return strings.HasPrefix(text, tokenPrefix) }
-
-// ParseToken fails for upstream's tokens.
-func ParseToken(text string) (Token, bool) {
-	var token Token
-	encoded, own := strings.CutPrefix(text, tokenPrefix)
-	data, err := base64.RawURLEncoding.DecodeString(encoded)
-	ok := own && err == nil && json.Unmarshal(data, &token) == nil
-	return token, ok && token.RV != 0
-}
-
-func (t Token) String() string {
-	data, _ := json.Marshal(t) // A number and a string always encode.
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data)
-}
-
-// keepBytes is the size up to which a page is sent from the pass that verified it.
-const keepBytes = 512 << 10
-
-// page is a run of an answer's items. As a rule, nothing is sent before they
-// have been verified and converted once, so that a failure is a Status. A large
-// page is then read a second time.
+// page is the items of one response. A first pass verifies, converts and counts them before anything is sent, so that
+// a failure can still be answered with a Status. A page that is too large to buffer is then read again as it is sent.
 type page struct {
-	presenter
+	renderer
 	from Token
 
+	// count is how many items the page has, and remaining how many follow it.
 	count, remaining int64
-	size             int
-	last             []byte
-	kept             []wire.Item
-	// measured is set if there has been no first pass.
+	// size is how many bytes the items take in a list.
+	size     int
+	lastKey  []byte
+	buffered []wire.Item
+	// measured is set if count and size come from the cache, and there has been no first pass.
 	measured bool
 }
 
 var (
+	// errPageFull ends a scan early. It is not a failure.
 	errPageFull = errors.New("the page is full")
 	errChanged  = errors.New("the items are not those that the list began with")
 )
 
-// planList needs no first pass for a whole list that goes out as it is stored, if the cache has its measure.
-func (p presenter) planList(from Token, limit int64) (*page, error) {
-	m := p.answer.Measure
-	if m == nil || limit > 0 && limit < int64(m.Count) || p.format.Form != request.Whole || p.format.Encoding != m.Encoding {
-		return p.plan(from, limit)
+// planList is plan without the first pass, where that is possible: the page must be the whole list, go out as it is
+// stored, and have a count and size that the cache already knows.
+func (r renderer) planList(from Token, limit int64) (*page, error) {
+	m := r.answer.Measure
+	asStored := m != nil && r.format.Form == request.Whole && r.format.Encoding == m.Encoding
+	if !asStored || limit > 0 && limit < int64(m.Count) {
+		return r.plan(from, limit)
 	}
-	return &page{presenter: p, count: int64(m.Count), size: m.Size, measured: true}, nil
+	return &page{renderer: r, count: int64(m.Count), size: m.Size, measured: true}, nil
 }
 
-func (p presenter) plan(from Token, limit int64) (*page, error) {
-	pg := &page{presenter: p, from: from}
+// plan makes the first pass over the page that follows a token. A limit of zero means no limit.
+func (r renderer) plan(from Token, limit int64) (*page, error) {
+	pg := &page{renderer: r, from: from}
 	err := pg.scan(func(key []byte, stored wire.Item) error {
 		if limit > 0 && pg.count == limit {
-			if pg.remaining++; from.After == "" {
+			// The first page counts all the items that follow it. A later one works that out from its token.
+			if from.After == "" {
+				pg.remaining++
 				return nil
 			}
 			pg.remaining = max(1, from.Remaining-limit)
 			return errPageFull
 		}
-		item, err := p.item(stored)
+		item, err := r.item(stored)
 		if err != nil {
 			return err
 		}
 		pg.count++
-		pg.last = append(pg.last[:0], key...)
-		if pg.size += p.sizeInList(item); pg.size <= keepBytes {
-			pg.kept = append(pg.kept, item.Clone())
+		pg.lastKey = append(pg.lastKey[:0], key...)
+		pg.size += r.sizeInList(item)
+		if pg.size <= maxBufferedPage {
+			pg.buffered = append(pg.buffered, item.Clone())
 		}
 		return nil
 	})
 	return pg, err
 }
 
-func (p presenter) sizeInList(item wire.Item) int {
-	joiner := wire.ListJoiner{Encoding: p.format.Encoding}
+func (r renderer) sizeInList(item wire.Item) int {
+	joiner := wire.ListJoiner{Encoding: r.format.Encoding}
 	return joiner.ItemSize(len(item.Raw))
 }
 
+// scan visits the stored items from the start of the page, until visit returns errPageFull.
 func (pg *page) scan(visit func(key []byte, stored wire.Item) error) error {
 	err := pg.answer.Scan(func(key []byte, stored wire.Item) error {
 		if string(key) <= pg.from.After {
@@ -111,11 +95,12 @@ func (pg *page) scan(visit func(key []byte, stored wire.Item) error) error {
 	return err
 }
 
+// each visits the rendered items of the page.
 func (pg *page) each(visit func(wire.Item) error) error {
-	if pg.measured || pg.size > keepBytes {
+	if pg.measured || pg.size > maxBufferedPage {
 		return pg.read(visit)
 	}
-	for _, item := range pg.kept {
+	for _, item := range pg.buffered {
 		if err := visit(item); err != nil {
 			return err
 		}
@@ -123,12 +108,12 @@ func (pg *page) each(visit func(wire.Item) error) error {
 	return nil
 }
 
-// read takes the page's items from the answer, and fails unless they are those that it was planned with.
+// read renders the page's items from the cache. It fails if their count, or a measured size, is not what was planned.
 func (pg *page) read(visit func(wire.Item) error) error {
 	var count int64
 	size := 0
 	err := pg.scan(func(key []byte, stored wire.Item) error {
-		if pg.remaining > 0 && string(key) > string(pg.last) {
+		if pg.remaining > 0 && string(key) > string(pg.lastKey) {
 			return errPageFull
 		}
 		item, err := pg.item(stored)
@@ -140,6 +125,27 @@ func (pg *page) read(visit func(wire.Item) error) error {
 	})
 	if err == nil && (count != pg.count || pg.measured && size != pg.size) {
 		return errChanged
+	}
+	return err
+}
+
+func (pg *page) buffer() []byte { return make([]byte, 0, min(pg.size, writeSize)+4<<10) }
+
+// appendFunc appends one item to out, as part of a list or as a watch event.
+type appendFunc func(out []byte, item wire.Item) ([]byte, error)
+
+// write sends what out already holds, then the items, and then end.
+func (pg *page) write(w io.Writer, out []byte, add appendFunc, end []byte) error {
+	err := pg.each(func(item wire.Item) (err error) {
+		out, err = add(out, item)
+		if err == nil && len(out) >= writeSize {
+			_, err = w.Write(out)
+			out = out[:0]
+		}
+		return err
+	})
+	if err == nil {
+		_, err = w.Write(append(out, end...))
 	}
 	return err
 }
