@@ -27,16 +27,16 @@ func (r running) hasDamagedCopy() bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func TestDefragmentingADamagedFileCountsAndKeepsIt(t *testing.T) {
+func TestCompactingADamagedFileCountsAndKeepsIt(t *testing.T) {
 	options, _ := sample(t)
 	r := run(t, options)
 	r.zeroLastLeaf()
 	damaged := contents(t, options.Path)
-	must(t, r.Defragment(t.Context()))
+	must(t, r.Compact(t.Context()))
 	if got := r.Stats().Damaged; got != 1 {
 		t.Errorf("damage was counted %d times", got)
 	}
-	must(t, r.Defragment(t.Context()))
+	must(t, r.Compact(t.Context()))
 	if !r.hasDamagedCopy() || !bytes.Equal(contents(t, options.Path+".damaged"), damaged) {
 		t.Error("the damaged file was not kept as it was")
 	}
@@ -46,7 +46,7 @@ func TestDefragmentingADamagedFileCountsAndKeepsIt(t *testing.T) {
 	}
 }
 
-func TestCompactLeavesNoDamagedCopy(t *testing.T) {
+func TestScrubLeavesNoDamagedCopy(t *testing.T) {
 	for name, foundBefore := range map[string]bool{"found before": true, "found by the compaction": false} {
 		t.Run(name, func(t *testing.T) {
 			options, _ := sample(t)
@@ -56,7 +56,7 @@ func TestCompactLeavesNoDamagedCopy(t *testing.T) {
 				r.stop()
 				r = run(t, options)
 			}
-			must(t, r.Compact(t.Context()))
+			must(t, r.Scrub(t.Context()))
 			if r.hasDamagedCopy() || r.Stats().Damaged != 1 {
 				t.Errorf("a copy is left: %t, with stats %+v", r.hasDamagedCopy(), r.Stats())
 			}

@@ -19,8 +19,8 @@ import (
 func (s *Store) newPath() string     { return s.options.Path + ".new" }
 func (s *Store) damagedPath() string { return s.options.Path + ".damaged" }
 
-// Defragment rewrites the file without its free pages. A file that turns out to be damaged is salvaged instead.
-func (s *Store) Defragment(ctx context.Context) error {
+// Compact rewrites the file without its free pages. A file that turns out to be damaged is salvaged instead.
+func (s *Store) Compact(ctx context.Context) error {
 	if s.unusable != nil {
 		return ErrUnavailable
 	}
@@ -37,9 +37,9 @@ func (s *Store) Defragment(ctx context.Context) error {
 	}
 }
 
-// Compact leaves no erased value on disk: it defragments the file, and removes the copy that a salvage keeps.
-func (s *Store) Compact(ctx context.Context) error {
-	return errors.Join(s.Defragment(ctx), removeIfExists(s.damagedPath()))
+// Scrub leaves no erased value on disk: it compacts the file, and removes the copy that a salvage keeps.
+func (s *Store) Scrub(ctx context.Context) error {
+	return errors.Join(s.Compact(ctx), removeIfExists(s.damagedPath()))
 }
 
 // RemoveDamagedCopy has the copy that a salvage keeps removed, without waiting for the disk.
@@ -83,8 +83,8 @@ func (s *Store) create() error {
 	return s.switchToNew()
 }
 
-// defragment checks the file first, because bbolt would copy a damaged one without noticing what it leaves out.
-func (s *Store) defragment() error {
+// compact checks the file first, because bbolt would copy a damaged one without noticing what it leaves out.
+func (s *Store) compact() error {
 	intact, err := walk(s.options.Path, func(_, _, _ []byte) error { return nil })
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

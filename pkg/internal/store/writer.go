@@ -125,7 +125,7 @@ func (w *writer) drain(final bool) (err error) {
 		}
 	}
 	for _, done := range compactions {
-		compactErr := w.defragment()
+		compactErr := w.compact()
 		w.updateFileStats()
 		done <- compactErr
 	}

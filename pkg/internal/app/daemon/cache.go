@@ -78,7 +78,7 @@ func (d *daemon) purgeCache(ctx context.Context, filter admin.Filter) admin.Purg
 	}
 	d.Store.Sync(ctx)
 	// Erased values would otherwise linger, encrypted, in the file's free pages.
-	if err := d.Store.Compact(ctx); err != nil {
+	if err := d.Store.Scrub(ctx); err != nil {
 		d.Log.Warn("cannot compact the cache after a purge", "error", err)
 	}
 	return purged
