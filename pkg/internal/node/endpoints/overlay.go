@@ -1,6 +1,6 @@
-// Package endpoints makes Services follow this node's pods while the control
-// plane cannot. It learns their addresses and readiness from kubelet's status
-// patches, and lays them over the EndpointSlices and Endpoints that clients are shown.
+// Package endpoints keeps Services working for this node's pods while the control plane is out of reach. It learns the
+// pods' addresses and readiness from kubelet's status patches, and lays them over the EndpointSlices and Endpoints that
+// local clients are sent. It never changes what is cached or sent upstream, nor the endpoints of another node's pods.
 package endpoints
 
 import (
@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	// lingerFor bounds the overlay after a reconnect. kubelet retries a status every ten seconds.
+	// lingerFor is the longest that the overlay lasts after a reconnect. kubelet retries a status every ten seconds.
 	lingerFor = 2 * time.Minute
-	// catchUpFor is what the control plane gets to carry an accepted status into the endpoints.
+	// catchUpFor is how long the control plane is given to carry an accepted status into the endpoints.
 	catchUpFor = 15 * time.Second
 
 	rowKey = "pods"
@@ -41,21 +41,22 @@ func BootID() string {
 	return strings.TrimSpace(string(id))
 }
 
-// picture is all that the overlay knows. Once published it is never changed.
-type picture struct {
+// state is all that the overlay knows. It is never changed once it is published. Its JSON is stored.
+type state struct {
 	BootID string `json:"bootID"`
 	// Rebooted is set while upstream's endpoints may date from before the boot.
 	Rebooted bool `json:"rebooted,omitempty"`
-	// Engaged is set from the start of an outage until its overlay has ended.
-	Engaged bool                 `json:"engaged,omitempty"`
-	Pods    map[types.UID]report `json:"pods,omitempty"`
+	// Active is set from the start of an outage until upstream's endpoints have caught up after it.
+	Active bool                   `json:"engaged,omitempty"`
+	Pods   map[types.UID]localPod `json:"pods,omitempty"`
 }
 
-type report struct {
-	podState
-	// Settled is set once upstream's endpoints are right for the pod.
-	Settled bool `json:"settled,omitempty"`
-	// accepted is when upstream last took the pod's status.
+// localPod is the last status that kubelet reported for one of this node's pods.
+type localPod struct {
+	podStatus
+	// Synced is set once upstream's endpoints are right for the pod, so that they need no edit.
+	Synced bool `json:"settled,omitempty"`
+	// accepted is when upstream last accepted the pod's status.
 	accepted time.Time
 }
 
@@ -65,87 +66,103 @@ type Options struct {
 	Cache    *cache.Cache
 	NodeName func() string
 	BootID   string
-	// Changed is called when the overlay's edits may have changed.
+	// Changed is called, with no lock held, when the overlay's edits may have changed.
 	Changed func()
 }
 
-// Overlay is the state of the local pods.
+// Overlay tracks the status of the local pods, and edits their endpoints to match.
 type Overlay struct {
-	options Options
-	table   *store.Table[picture]
-	current atomic.Pointer[picture]
-	wake    wake.Signal
+	options  Options
+	table    *store.Table[state]
+	current  atomic.Pointer[state]
+	services *serviceIndex
+	wake     wake.Signal
 
-	// mu orders the updates.
+	// mu orders the updates of current, and guards the fields below.
 	mu sync.Mutex
 	// onlineSince is zero while offline.
 	onlineSince time.Time
-	pinDue      bool
+	// pinDue is set from the start of an outage until Run calls pinReadyPods.
+	pinDue bool
 }
 
 // New loads the overlay, which outlasts a restart of Holdfast but not a reboot.
 func New(options Options) *Overlay {
-	o := &Overlay{options: options, table: store.NewTable[picture](options.Store, "overlay"), wake: wake.New(), onlineSince: time.Now()}
-	p, found := o.table.Get(rowKey)
-	if p.BootID != options.BootID {
-		// A cache with no record of its boot may be from an earlier one.
-		p = picture{BootID: options.BootID, Rebooted: found || options.Cache.Status().Views > 0}
-		o.table.Put(rowKey, p)
+	o := &Overlay{
+		options: options, table: store.NewTable[state](options.Store, "overlay"),
+		services: newServiceIndex(options.Cache), wake: wake.New(), onlineSince: time.Now(),
 	}
-	o.current.Store(&p)
+	s, found := o.table.Get(rowKey)
+	if s.BootID != options.BootID {
+		// A cache with no record of its boot may be from an earlier one.
+		s = state{BootID: options.BootID, Rebooted: found || options.Cache.Status().Views > 0}
+		o.table.Put(rowKey, s)
+	}
+	o.current.Store(&s)
 	return o
 }
 
-// update publishes what change makes of a copy of the picture, if it reports a change.
-func (o *Overlay) update(change func(*picture) bool) {
+// update lets change edit a copy of the state under the lock, and publishes the copy if change returns true.
+func (o *Overlay) update(change func(*state) bool) {
 	o.mu.Lock()
-	defer o.mu.Unlock()
 	previous := o.current.Load()
 	next := *previous
-	next.Pods = map[types.UID]report{}
+	next.Pods = map[types.UID]localPod{}
 	maps.Copy(next.Pods, previous.Pods)
-	if !change(&next) {
-		return
+	changed := change(&next)
+	if changed {
+		o.current.Store(&next)
+		o.table.Put(rowKey, next)
 	}
-	o.current.Store(&next)
-	o.table.Put(rowKey, next)
-	if previous.Engaged || next.Engaged {
+	o.mu.Unlock()
+	if changed && (previous.Active || next.Active) {
 		o.options.Changed()
 	}
 }
 
-// SetOnline must be told of an outage before anything is answered from the cache.
+// SetOnline takes the state of the link. It must be told of an outage before anything is answered from the cache.
 func (o *Overlay) SetOnline(online bool) {
-	o.update(func(p *picture) bool {
-		if online == !o.onlineSince.IsZero() {
+	o.update(func(s *state) bool {
+		if wasOnline := !o.onlineSince.IsZero(); online == wasOnline {
 			return false
 		}
-		if o.onlineSince, o.pinDue = time.Now(), !online; online {
+		o.pinDue = !online
+		if online {
+			o.onlineSince = time.Now()
 			return false
 		}
 		o.onlineSince = time.Time{}
-		for uid, r := range p.Pods {
-			p.Pods[uid] = report{podState: r.podState, Settled: r.Settled}
+		// The control plane may undo a status that it accepted just before the outage.
+		for uid, pod := range s.Pods {
+			pod.accepted = time.Time{}
+			s.Pods[uid] = pod
 		}
-		p.Engaged = true
+		s.Active = true
 		return true
 	})
 	o.wake.Send()
 }
 
-// Refused learns from a status patch that got a 503.
+// Refused learns from a status patch that got a 503. It reads the cache.
 func (o *Overlay) Refused(kubelet cache.Client, query request.Query, patch []byte) {
 	pod := &corev1.Pod{}
 	item, found, _ := o.options.Cache.Object(kubelet, query)
-	if found && scheme.Decode(item, pod) == nil && applyPatch(pod, patch) {
+	if !found || scheme.Decode(item, pod) != nil {
+		return
+	}
+	applied := applyPatch(pod, patch)
+	if applied {
 		o.learn(pod, false)
 	}
 }
 
 // Accepted learns from upstream's answer to a status patch.
 func (o *Overlay) Accepted(answer wire.Item) {
+	if s := o.current.Load(); !s.Active && !s.Rebooted {
+		return
+	}
 	pod := &corev1.Pod{}
-	if p := o.current.Load(); (p.Engaged || p.Rebooted) && scheme.Decode(answer, pod) == nil {
+	if err := scheme.Decode(answer, pod); err == nil {
 		o.learn(pod, true)
 	}
 }
@@ -154,44 +171,46 @@ func (o *Overlay) learn(pod *corev1.Pod, accepted bool) {
 	if pod.Spec.NodeName != o.options.NodeName() {
 		return
 	}
-	o.update(func(p *picture) bool {
-		previous, known := p.Pods[pod.UID]
-		next := report{podState: stateOf(pod)}
+	o.update(func(s *state) bool {
+		previous, known := s.Pods[pod.UID]
+		next := localPod{podStatus: statusOf(pod)}
 		if accepted {
-			// The overlay has no business with a pod that it was not already covering.
-			next.accepted, next.Settled = time.Now(), !p.Engaged || previous.Settled || !known && !p.Rebooted
-		} else if known && !previous.Settled && previous.equal(next.podState) {
+			next.accepted = time.Now()
+			// If the pod's endpoints are not being edited now, a status that upstream has is no reason to start.
+			next.Synced = !s.Active || previous.Synced || !known && !s.Rebooted
+		} else if known && !previous.Synced && previous.equal(next.podStatus) {
 			return false
 		}
 		if !pod.Spec.HostNetwork && !slices.Equal(previous.IPs, next.IPs) {
-			p.release(next.podState)
+			s.release(next.IPs)
 		}
-		p.Pods[pod.UID] = next
+		s.Pods[pod.UID] = next
 		return true
 	})
 }
 
-// release takes addresses from the pods that were last known to have them.
-func (p *picture) release(taken podState) {
-	for uid, r := range p.Pods {
-		if slices.ContainsFunc(r.IPs, func(ip netip.Addr) bool { return slices.Contains(taken.IPs, ip) }) {
-			p.Pods[uid] = report{}
+// release takes addresses that a pod has just been given from the pods that were last known to have them.
+func (s *state) release(taken []netip.Addr) {
+	for uid, pod := range s.Pods {
+		if slices.ContainsFunc(pod.IPs, func(ip netip.Addr) bool { return slices.Contains(taken, ip) }) {
+			s.Pods[uid] = localPod{}
 		}
 	}
 }
 
-// Run ends the overlay once upstream is right again.
+// Run pins the ready pods at the start of each outage, and ends the overlay once upstream has caught up after it.
 func (o *Overlay) Run(ctx context.Context) {
 	for {
-		var tick <-chan time.Time
 		o.mu.Lock()
-		pin, p := o.pinDue, o.current.Load()
-		if o.pinDue = false; (p.Engaged || p.Rebooted) && !o.onlineSince.IsZero() {
-			tick = time.After(time.Second)
-		}
+		pin, online := o.pinDue, !o.onlineSince.IsZero()
+		o.pinDue = false
 		o.mu.Unlock()
 		if pin {
 			o.pinReadyPods(ctx)
+		}
+		var tick <-chan time.Time
+		if s := o.current.Load(); online && (s.Active || s.Rebooted) {
+			tick = time.After(time.Second)
 		}
 		select {
 		case <-ctx.Done():
@@ -203,39 +222,45 @@ func (o *Overlay) Run(ctx context.Context) {
 	}
 }
 
-// pinReadyPods covers the pods that kubelet has nothing new to say about. The
-// control plane marks them not ready during the outage, and would have the
-// Service fail between the reconnect and kubelet's next report.
+// pinReadyPods adds the pods that are ready, for which kubelet will send no patch unless something changes. The control
+// plane marks them not ready during the outage, so their Services would otherwise fail between the reconnect and
+// kubelet's next status update.
 func (o *Overlay) pinReadyPods(ctx context.Context) {
 	o.options.Cache.Flush(ctx)
-	nodes := workload.Nodes(o.options.Cache)
-	o.update(func(p *picture) bool {
-		for _, node := range nodes {
-			for _, pod := range node.Pods {
-				r, known := p.Pods[pod.UID]
-				if state := stateOf(pod); node.Name == o.options.NodeName() && state.Ready && (r.Settled || !known && !p.Rebooted) {
-					p.Pods[pod.UID] = report{podState: state}
-				}
+	var pods []*corev1.Pod
+	for _, node := range workload.Nodes(o.options.Cache) {
+		if node.Name == o.options.NodeName() {
+			pods = append(pods, node.Pods...)
+		}
+	}
+	o.update(func(s *state) bool {
+		for _, pod := range pods {
+			previous, known := s.Pods[pod.UID]
+			if status := statusOf(pod); status.Ready && (previous.Synced || !known && !s.Rebooted) {
+				s.Pods[pod.UID] = localPod{podStatus: status}
 			}
 		}
 		return true
 	})
 }
 
-func (o *Overlay) expire(p *picture) bool {
+// expire marks the pods that upstream has had time to catch up with. It ends the overlay when no other pod is left, or
+// after lingerFor. After a reboot only the latter applies, since there may be pods that kubelet has yet to report.
+func (o *Overlay) expire(s *state) bool {
 	if o.onlineSince.IsZero() {
 		return false
 	}
-	changed, waiting := false, p.Rebooted
-	for uid, r := range p.Pods {
-		if !r.Settled && !r.accepted.IsZero() && time.Since(r.accepted) > catchUpFor {
-			r.Settled, changed = true, true
-			p.Pods[uid] = r
+	changed, waiting := false, s.Rebooted
+	for uid, pod := range s.Pods {
+		if !pod.Synced && !pod.accepted.IsZero() && time.Since(pod.accepted) > catchUpFor {
+			pod.Synced, changed = true, true
+			s.Pods[uid] = pod
 		}
-		waiting = waiting || !r.Settled
+		waiting = waiting || !pod.Synced
 	}
 	if !waiting || time.Since(o.onlineSince) > lingerFor {
-		*p = picture{BootID: p.BootID}
+		*s = state{BootID: s.BootID}
+		o.services.clear()
 		return true
 	}
 	return changed

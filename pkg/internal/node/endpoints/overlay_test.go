@@ -3,7 +3,6 @@ package endpoints
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,17 +13,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
-	"github.com/holdfast-edge/holdfast/pkg/internal/store/storetest"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/nodetest"
 )
+
+func optionsFor(c *nodetest.Cache, bootID string) Options {
+	nodeName := func() string { return "here" }
+	return Options{Store: c.Store, Cache: c.Cache, NodeName: nodeName, BootID: bootID, Changed: func() {}}
+}
 
 // during runs an overlay, in the given boot, for as long as use takes.
 func during(t *testing.T, dir, bootID string, use func(*Overlay)) {
 	t.Helper()
-	s, stop := storetest.Open(t, dir)
-	defer stop()
-	c := cache.New(s, 1<<20, cache.Policy{}, slog.New(slog.DiscardHandler))
-	o := New(Options{Store: s, Cache: c, NodeName: func() string { return "here" }, BootID: bootID, Changed: func() {}})
+	c := nodetest.NewCache(t, dir)
+	defer c.Stop()
+	o := New(optionsFor(c, bootID))
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { o.Run(ctx) })
