@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
@@ -143,5 +144,27 @@ func TestAWatchEndsAtAFrameThatCannotBeRewritten(t *testing.T) {
 	sent, err := watchOf(transformer, wire.Frame{Bytes: event.Append(nil), Event: event}, wire.Frame{Bytes: event.Append(nil), Unparsed: true})
 	if !errors.Is(err, wire.ErrExpired) || strings.Count(sent, "ADDED") != 1 || strings.Contains(sent, "10.96.0.1") {
 		t.Errorf("the client was sent %s and then %v", sent, err)
+	}
+}
+
+func TestEveryRuleThatReachesAnObjectIsApplied(t *testing.T) {
+	s, _ := storetest.Open(t, t.TempDir())
+	r := New(s, slog.New(slog.DiscardHandler))
+	for _, name := range []string{"first", "second"} {
+		r.Add(map[string]bool{name: true}, Rule{
+			Name: name, Resource: services.Resource, Kind: "Service",
+			Edit: Editing(func(s *corev1.Service) { s.Finalizers = append(s.Finalizers, name) }),
+		})
+	}
+	transformer := r.For(callBy("kube-proxy", services))
+	transformer.Prepare()
+	original := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "till", ResourceVersion: "500"}}
+	item, _, err := transformer.Transform(wire.Item{Encoding: wire.JSON, Raw: encode(t, original, wire.JSON)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var shown corev1.Service
+	if err := scheme.Decode(item, &shown); err != nil || !slices.Equal(shown.Finalizers, []string{"first", "second"}) {
+		t.Fatalf("the object was shown with %v: %v", shown.Finalizers, err)
 	}
 }

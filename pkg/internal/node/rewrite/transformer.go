@@ -68,24 +68,28 @@ func (t *Transformer) Transform(item wire.Item) (wire.Item, bool, error) {
 		return item, false, nil
 	}
 	meta, err := item.Meta()
+	var rules []*Rule
 	for _, rule := range t.active {
-		var shown wire.Item
-		if err == nil && rule.reaches(meta.Namespace, meta.Name) {
-			shown, err = t.edit(rule, meta, item)
-		}
-		if err != nil {
-			t.log.Warn("cannot rewrite an object, so its client is not sent it", "rewrite", rule.Name, "error", err)
-			return wire.Item{}, false, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rule.Name, err)
-		}
-		if shown.Raw != nil {
-			return shown, true, nil
+		if err != nil || rule.reaches(meta.Namespace, meta.Name) {
+			rules = append(rules, rule)
 		}
 	}
-	return item, false, nil
+	var shown wire.Item
+	if err == nil && rules != nil {
+		shown, err = t.edit(rules, meta, item)
+	}
+	switch {
+	case err != nil:
+		t.log.Warn("cannot rewrite an object, so its client is not sent it", "rewrite", rules[0].Name, "error", err)
+		return wire.Item{}, false, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rules[0].Name, err)
+	case shown.Raw == nil:
+		return item, false, nil
+	}
+	return shown, true, nil
 }
 
-// edit returns an empty item if the rule changes nothing.
-func (t *Transformer) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Item, error) {
+// edit applies the rules in their order. It returns an empty item if they change nothing.
+func (t *Transformer) edit(rules []*Rule, meta wire.Meta, item wire.Item) (wire.Item, error) {
 	message, err := scheme.New(t.objectType())
 	if err != nil {
 		return wire.Item{}, err
@@ -98,15 +102,19 @@ func (t *Transformer) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Ite
 	if err != nil {
 		return wire.Item{}, err
 	}
-	rule.Edit(object)
+	keepsVersion := true
+	for _, rule := range rules {
+		rule.Edit(object)
+		keepsVersion = keepsVersion && rule.KeepsVersion
+	}
 	after, err := scheme.Encode(object, item.Encoding)
 	if err != nil || bytes.Equal(before.Raw, after.Raw) {
 		return wire.Item{}, err
 	}
-	if rule.KeepsVersion {
-		t.versions.version(rule.Resource, meta, nil)
+	if keepsVersion {
+		t.versions.version(t.query.Resource, meta, nil)
 	} else {
-		after, err = t.withSyntheticVersion(rule, meta, object, item.Encoding)
+		after, err = t.withSyntheticVersion(meta, object, item.Encoding)
 		if err != nil {
 			return wire.Item{}, err
 		}
@@ -115,14 +123,12 @@ func (t *Transformer) edit(rule *Rule, meta wire.Meta, item wire.Item) (wire.Ite
 	return wire.Item{Encoding: item.Encoding, Raw: raw}, err
 }
 
-func (t *Transformer) withSyntheticVersion(
-	rule *Rule, meta wire.Meta, object Object, encoding wire.Encoding,
-) (wire.Item, error) {
+func (t *Transformer) withSyntheticVersion(meta wire.Meta, object Object, encoding wire.Encoding) (wire.Item, error) {
 	// Protobuf, whatever the client's encoding, so that all clients agree on the version.
 	content, err := object.Marshal()
 	if err != nil {
 		return wire.Item{}, err
 	}
-	object.SetResourceVersion(t.versions.version(rule.Resource, meta, content).String())
+	object.SetResourceVersion(t.versions.version(t.query.Resource, meta, content).String())
 	return scheme.Encode(object, encoding)
 }
