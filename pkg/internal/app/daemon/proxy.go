@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
@@ -25,8 +24,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 			Replayer: d.Replayer, Cache: d.Cache, Credentials: credentials{d.Identities},
 			WantDocument: func(cache.Client, replay.DocumentKey) {},
 		},
-		// noOps refuses every write that it cannot answer, so it comes last.
-		OfflineHandlers: []proxy.OfflineHandler{d.csiNode, noOps},
+		OfflineHandlers: []proxy.OfflineHandler{d.csiNode},
 		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay},
 		TransformerFor:  d.transformerFor,
 		ResumeLists:     d.Config.ResumeLists,
@@ -41,8 +39,10 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		options.Observers = append(options.Observers, c)
 	}
 	if c, running := d.manager.Running(outbox.Name).(*outbox.Controller); running {
-		options.OfflineHandlers = slices.Insert(options.OfflineHandlers, 0, proxy.OfflineHandler(c))
+		options.OfflineHandlers = append(options.OfflineHandlers, c)
 	}
+	// noOps refuses every write that it cannot answer, so no handler may follow it.
+	options.OfflineHandlers = append(options.OfflineHandlers, noOps)
 	return proxy.New(options)
 }
 
