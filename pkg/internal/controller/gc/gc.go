@@ -56,8 +56,10 @@ type Controller struct {
 	// full is signalled when the cache runs short of room.
 	full wake.Signal
 
-	// missingPods has the UID of each pod that had a token in the last pass, but was not in its node's list.
-	missingPods map[string]bool
+	// owners has, by hash, the tokens that count offline and that some pass has found in a saved TokenRequest answer.
+	owners map[string]tokenOwner
+	// missingPods has each pod that had a token in the last pass, but was not in its node's list.
+	missingPods map[tokenOwner]bool
 	// viewless is how long each identity has had no view.
 	viewless map[string]time.Duration
 
@@ -77,7 +79,9 @@ type counts struct {
 
 // New returns the controller.
 func New(o Options) *Controller {
-	c := &Controller{Options: o, period: min(o.EraseUnusedAfter/4, time.Minute), full: wake.New()}
+	c := &Controller{
+		Options: o, period: min(o.EraseUnusedAfter/4, time.Minute), full: wake.New(), owners: map[string]tokenOwner{},
+	}
 	// The size limit may have been lowered since the last run.
 	c.full.Send()
 	o.Cache.OnFull(c.full.Send)

@@ -50,6 +50,12 @@ func (c *Controller) readUsage() usage {
 	return u
 }
 
+// provesAbsent reports whether the identity's pod list proves that there is no pod with that UID.
+func (u usage) provesAbsent(id, uid string) bool {
+	uids := u.current[id]
+	return uids != nil && !uids[uid] && !u.unreadable[id]
+}
+
 // protects reports whether kubelet needs the entry at a boot. Such an entry stays, however long it has gone unread.
 func (u usage) protects(e cache.Entry) bool {
 	if !e.Client.IsNodeIdentity {
