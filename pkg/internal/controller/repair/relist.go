@@ -60,7 +60,7 @@ func (c *Controller) noteRelist(entry cache.Entry) {
 	c.backoffs[entry.Key] = b
 }
 
-// relist fetches what the cache says a view lacks: a new snapshot, its resource's REST mapping, or both.
+// relist fetches what the cache says a view needs: a new snapshot, its resource's REST mapping, or both.
 func (c *Controller) relist(ctx context.Context, credential upstream.Credential, key cache.Key) error {
 	entry, ok := c.Cache.Entry(key)
 	if !ok || entry.Denied {

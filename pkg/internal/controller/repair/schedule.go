@@ -44,6 +44,7 @@ func (c *Controller) schedule(ctx context.Context) {
 			}
 		case <-ticker.C:
 			c.lastTick.Store(int64(time.Since(c.started)))
+			c.prune()
 			if c.Link.IsUp() {
 				c.unpark()
 				due = c.queueVerifications(due)
@@ -88,8 +89,13 @@ func (c *Controller) queueVerifications(previous map[cache.Key]time.Time) map[ca
 		}
 		due[entry.Key] = next
 	}
+	return due
+}
+
+// prune forgets the times that no longer hold anything back, so that views and identities that are gone leave nothing.
+func (c *Controller) prune() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.backoffs, func(_ cache.Key, b relistBackoff) bool { return b.hasLapsed() })
-	return due
+	maps.DeleteFunc(c.discovered, func(_ string, last time.Time) bool { return time.Since(last) > c.VerifyInterval })
 }

@@ -53,6 +53,9 @@ func (c *Controller) handle(ctx context.Context, t task) error {
 
 func (c *Controller) perform(ctx context.Context, t task) error {
 	credential, ok := c.Credentials.Credential(t.key.Identity + t.owner.Identity)
+	if !ok && c.dropIfGone(t) {
+		return nil
+	}
 	if !ok || !c.Link.IsUp() {
 		return errPark
 	}
@@ -87,6 +90,20 @@ func (c *Controller) perform(ctx context.Context, t task) error {
 		c.Cache.GiveUp(t.key)
 	}
 	return nil
+}
+
+// dropIfGone reports whether a task whose identity has no credential should end, since that may never come back.
+func (c *Controller) dropIfGone(t task) bool {
+	if t.job != fetchDocument {
+		// cache-gc erases the views of an identity that stays away.
+		_, exists := c.Cache.Entry(t.key)
+		return !exists
+	}
+	// If the identity does come back, its requests ask for the document again.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.discovered, t.owner.Identity)
+	return true
 }
 
 // unpark queues the parked tasks again and, after a reconnect, the checks for a restored etcd.

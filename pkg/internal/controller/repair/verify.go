@@ -93,7 +93,7 @@ func (c *Controller) differs(key cache.Key, theirs versions, rv wire.RV) bool {
 	if wrong || matched == len(theirs) {
 		return wrong
 	}
-	// The view lacks an object. That can be right only if the view has changed since rv, as by a deletion.
+	// The view is missing an object. That can be right only if the view has changed since rv, as by a deletion.
 	entry, _ := c.Cache.Entry(key)
 	return rv == 0 || entry.Changed <= rv
 }
