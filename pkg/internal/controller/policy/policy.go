@@ -102,7 +102,7 @@ type Controller struct {
 	table *store.Table[cache.Policy]
 
 	mu sync.Mutex
-	// all has every CachePolicy by name, and selected counts those that select this node.
+	// all has every CachePolicy by name, and is nil until the first list. selected counts those that select this node.
 	all      map[string]cachePolicy
 	selected int
 	// applied is the selected policies, merged, without Base.
@@ -119,11 +119,11 @@ func Stored(s *store.Store, base cache.Policy) cache.Policy {
 	return merge(base, selected)
 }
 
-// New lists the CachePolicies and applies them. It fails if it cannot, as when their CRD is not installed.
+// New fails if the CachePolicies cannot be listed, as when their CRD is not installed.
 func New(ctx context.Context, o Options) (*Controller, error) {
 	c := &Controller{Options: o, table: store.NewTable[cache.Policy](o.Store, tableName)}
 	c.applied, _ = c.table.Get(rowKey)
-	if _, err := c.list(ctx); err != nil {
+	if _, err := c.list(ctx, metav1.ListOptions{}); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -157,7 +157,7 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 // apply merges the policies that select this node, in the order of their names, and enforces the result if it is new.
-// If that takes the node's labels and they are unknown, it leaves the policy as it is.
+// While the policies are unknown, or the node's labels that they need, it leaves the policy as it is.
 func (c *Controller) apply(ctx context.Context) {
 	c.mu.Lock()
 	needsLabels := c.needsLabels()
@@ -169,7 +169,7 @@ func (c *Controller) apply(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// The policies may have changed while the lock was released.
-	if nodeLabels == nil && c.needsLabels() {
+	if c.all == nil || nodeLabels == nil && c.needsLabels() {
 		return
 	}
 	var merged cache.Policy
