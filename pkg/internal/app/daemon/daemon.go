@@ -133,8 +133,8 @@ func wire(
 		Stores: func(resource string) bool { return d.Cache.Policy().Stores(resource) },
 	})
 	d.csiNode = &csinode.Guard{Cache: d.Cache}
-	// A write that was cut off by an outage leaves its object in doubt. After the reconnect that object is fetched again,
-	// so the note of the write is no longer needed.
+	// A write that was cut off by an outage may or may not have changed its object. After the reconnect that object is
+	// fetched again, so the note of the write is no longer needed.
 	d.Guard.OnChecked(d.Replayer.Writes.RemoveUnconfirmed)
 
 	d.wireRewrites()

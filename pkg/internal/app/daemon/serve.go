@@ -63,6 +63,7 @@ func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {
 	return server, nil
 }
 
+// endpoints opens every listener, the proxy's first. With an error it returns those that the caller must close.
 func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error) {
 	c := d.Config
 	proxyServer, err := d.newProxyServer(ctx)
@@ -97,10 +98,13 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 		}
 		return nil
 	}
-	handler := admin.NewHandler(admin.Options{Status: d.status, Metrics: d.metrics.Handler(), Manager: d.manager, Ready: ready})
+	handler := admin.NewHandler(admin.Options{
+		Status: d.status, Metrics: d.metrics.Handler(), Manager: d.manager, Ready: ready,
+	})
 	return append(endpoints, endpoint{listener, d.newServer(handler)}), nil
 }
 
+// serve starts the controllers and the servers, and shuts the servers down when ctx ends or one of them fails.
 func (d *daemon) serve(ctx context.Context) error {
 	if err := d.manager.Start(ctx, controller.BeforeServing); err != nil {
 		return err
@@ -134,7 +138,8 @@ func (d *daemon) serve(ctx context.Context) error {
 	return err
 }
 
-// awaitEnd feeds systemd's watchdog for as long as the status, which takes every major lock, can be read.
+// awaitEnd feeds systemd's watchdog until the run ends. It reads the status first, which takes every major lock, so
+// that a deadlock stops the feeding.
 func (d *daemon) awaitEnd(ctx context.Context, failed <-chan error) error {
 	var feed <-chan time.Time
 	if interval, _ := systemd.SdWatchdogEnabled(false); interval > 0 {

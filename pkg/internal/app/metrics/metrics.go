@@ -1,4 +1,5 @@
-// Package metrics defines every metric. Their names are a released surface, and their labels are bounded.
+// Package metrics defines every metric. No name may change, since they are released, and no label may hold the name
+// of an object or take an unbounded number of values.
 package metrics
 
 import (
@@ -23,13 +24,13 @@ type Metrics struct {
 	relayed  *prometheus.CounterVec
 
 	mu     sync.Mutex
-	series map[[2]string]Traffic
+	series map[[2]string]traffic
 }
 
-// Traffic counts the body bytes of one client and resource.
-type Traffic struct{ Sent, Received prometheus.Counter }
+// traffic counts the body bytes of one client and resource.
+type traffic struct{ sent, received prometheus.Counter }
 
-// New registers the metrics that the proxy moves.
+// New registers the metrics that the proxy updates.
 func New() *Metrics {
 	m := &Metrics{
 		registry: prometheus.NewRegistry(),
@@ -43,7 +44,7 @@ func New() *Metrics {
 		relayed: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "holdfast_relayed_bytes_total", Help: "Body bytes that crossed the link for clients.",
 		}, []string{"client", "resource", "direction"}),
-		series: map[[2]string]Traffic{},
+		series: map[[2]string]traffic{},
 	}
 	m.registry.MustRegister(m.requests, m.latency, m.relayed,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -66,14 +67,15 @@ func (m *Metrics) Traffic(client, resource string) (sent, received prometheus.Co
 	key := [2]string{client, resource}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	traffic, ok := m.series[key]
+	counters, ok := m.series[key]
 	if !ok && len(m.series) >= maxSeries {
 		key = [2]string{"other", "other"}
-		traffic, ok = m.series[key]
+		counters, ok = m.series[key]
 	}
 	if !ok {
-		traffic = Traffic{m.relayed.WithLabelValues(key[0], key[1], "sent"), m.relayed.WithLabelValues(key[0], key[1], "received")}
-		m.series[key] = traffic
+		counters.sent = m.relayed.WithLabelValues(key[0], key[1], "sent")
+		counters.received = m.relayed.WithLabelValues(key[0], key[1], "received")
+		m.series[key] = counters
 	}
-	return traffic.Sent, traffic.Received
+	return counters.sent, counters.received
 }
