@@ -45,8 +45,8 @@ func (c *Controller) eraseTokens(u usage) {
 		}
 		return deleted[ownerOf(id, token.Key)]
 	})
-	c.count(&c.counts.Tokens, erased)
 	c.revokeTokens(deleted)
+	c.count(&c.counts.Tokens, erased)
 }
 
 // deletedPods returns the owners of tokens whose pod is gone. A token can be recorded just ahead of its pod, so a pod
