@@ -10,7 +10,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller/resume"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
@@ -35,10 +34,7 @@ func (d *daemon) newRepair() controller.Interface {
 		VerifyInterval: d.Config.VerifyInterval.Duration, EraseUnusedAfter: d.Config.EraseUnusedAfter.Duration,
 	}
 	if d.Config.ResumeLists {
-		o.CatchUp = func(ctx context.Context, credential upstream.Credential, key cache.Key) bool {
-			_, err := resume.CatchUp(ctx, d.Cache, d.Client, credential, key)
-			return err == nil
-		}
+		o.Resumer = &repair.Resumer{Cache: d.Cache, Client: d.Client}
 	}
 	return repair.New(o)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
-	"github.com/holdfast-edge/holdfast/pkg/internal/controller/resume"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/noop"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
@@ -28,7 +27,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay},
 		TransformerFor:  d.transformerFor,
 		ResumeLists:     d.Config.ResumeLists,
-		Resumer:         resume.Resumer{Cache: d.Cache, Client: d.Client},
+		Resumer:         &repair.Resumer{Cache: d.Cache, Client: d.Client},
 		IsThisNode:      d.isThisNode,
 		// Other clients would write the warning to their logs at each request.
 		WarnedUserAgents: []string{"kubectl"},

@@ -93,8 +93,11 @@ func (c *Controller) fetchView(ctx context.Context, credential upstream.Credenti
 	if entry.Single && !entry.Listed {
 		return c.fetchObject(ctx, credential, entry)
 	}
-	if c.CatchUp != nil && c.CatchUp(ctx, credential, entry.Key) {
-		return nil
+	if c.Resumer != nil {
+		_, err := c.Resumer.catchUp(ctx, credential, entry.Key)
+		if err == nil {
+			return nil
+		}
 	}
 	checkpoint := c.Cache.Checkpoint(entry.Key)
 	if checkpoint == nil {

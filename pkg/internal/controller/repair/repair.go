@@ -61,8 +61,8 @@ type Options struct {
 	Link        controller.Link
 	// StartupReads returns what the nodes' pods read as they start.
 	StartupReads func([]workload.Node) workload.Reads
-	// CatchUp, if it is set, is tried before each relist. It reports whether it brought the view up to date.
-	CatchUp func(context.Context, upstream.Credential, cache.Key) bool
+	// Resumer, if it is set, is tried before each relist.
+	Resumer *Resumer
 	// VerifyInterval is how often each view in use is compared with upstream.
 	VerifyInterval time.Duration
 	// EraseUnusedAfter is how long a record must have gone unused for upstream's refusal to erase it.
