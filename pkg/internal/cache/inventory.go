@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
@@ -80,21 +79,6 @@ func (c *Cache) Entries() (entries []Entry) {
 		entries = append(entries, e)
 	}
 	return entries
-}
-
-// Listers returns a client for each identity that has a list of the resource.
-func (c *Cache) Listers(resource request.Resource) (clients []Client) {
-	for f := range c.catalog.allFamilies() {
-		if f.key.resource != resource {
-			continue
-		}
-		f.mu.Lock()
-		if len(f.lists) > 0 {
-			clients = append(clients, f.entry(f.lists[0]).Client)
-		}
-		f.unlock()
-	}
-	return clients
 }
 
 // IsCurrent waits for the view to take in what has been recorded so far, and reports whether it then lacks nothing but
