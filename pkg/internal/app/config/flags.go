@@ -27,7 +27,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"resources that are relayed but never stored, such as secrets or leases.coordination.k8s.io")
 	flags.Var(&c.MaxCacheSize, "max-cache-size", "the size that cache.db is kept under")
 	flags.StringVar(&c.EncryptionKeyFile, "encryption-key-file", c.EncryptionKeyFile,
-		"a file of at least 32 random bytes to seal the cache with, in place of a key in the state folder")
+		"a file of at least 32 random bytes to encrypt the cache with, in place of a key in the state folder")
 	flags.DurationVar(&c.VerifyInterval.Duration, "verify-interval", c.VerifyInterval.Duration,
 		"how often each view in use is compared with upstream")
 	flags.DurationVar(&c.EraseUnusedAfter.Duration, "erase-unused-after", c.EraseUnusedAfter.Duration,

@@ -75,7 +75,7 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 			float64(conflict.Count), "client", conflict.Client, "resource", conflict.Resource)
 	}
 	for _, certificate := range s.Certificates {
-		gauge("certificate_expiry_timestamp_seconds", "When a held client certificate expires.",
+		gauge("certificate_expiry_timestamp_seconds", "When a client certificate that Holdfast uses expires.",
 			float64(certificate.NotAfter.Unix()), "kubeconfig", certificate.Kubeconfig)
 	}
 }
