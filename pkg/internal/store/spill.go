@@ -65,6 +65,9 @@ func (s *Store) spillBatch(b *Batch) (err error) {
 	file, offset, data := s.spill.file, s.spill.end, b.data
 	wanted := b.state == offered && offset+int64(len(data)) <= s.options.MaxSize
 	s.spill.writing = wanted
+	if !wanted && b.state == offered {
+		b.state = inMemory
+	}
 	s.mu.Unlock()
 	if !wanted {
 		return nil
