@@ -43,13 +43,13 @@ func TestFaultInARequestDoesNotOpenTheCacheWhileTheLinkIsUp(t *testing.T) {
 	inParallel(t, faults, func(t *testing.T, rest string) {
 		f := start(t)
 		f.put("a", "confidential")
-		token := f.addReader("app")
+		token := f.addReader("reader")
 		paths := []string{f.configMap("a"), f.configMaps()}
 		for _, path := range paths {
 			f.as(token).warm(path)
 		}
 		f.settle()
-		f.revoke("app")
+		f.revoke("reader")
 		for _, path := range paths {
 			if r := f.sendRaw(token, path, rest); r.code < http.StatusBadRequest || r.contains("confidential") {
 				t.Fatalf("a caller who has lost the right got %v", r)

@@ -12,8 +12,8 @@ import (
 )
 
 func TestAGoPanicIsLoggedAndIsNotDamage(t *testing.T) {
-	var none []int
-	bug := func(*Tx) error { none[0]++; return nil }
+	var none []error
+	bug := func(*Tx) error { return none[0] }
 	for name, provoke := range map[string]func(running){
 		"in a read": func(r running) {
 			if err := r.Read(bug); err == nil || errors.Is(err, ErrDamaged) {

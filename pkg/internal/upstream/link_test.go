@@ -72,7 +72,7 @@ func TestADeadServerIsNoticedAtOnce(t *testing.T) {
 					}
 					f.handle(die)
 					kind := map[string]Kind{http.MethodGet: Read, http.MethodPost: Write}[method]
-					offline := f.wantOffline(atOnce, func() error { return f.do(f.request(method, nil), kind) })
+					offline := f.offlineError(atOnce, func() error { return f.do(f.request(method, nil), kind) })
 					if !offline.Sent || f.pool.IsOnline() {
 						f.t.Errorf("sent: %v, online: %v", offline.Sent, f.pool.IsOnline())
 					}
@@ -172,7 +172,7 @@ func TestAWriteIsNeverSentTwice(t *testing.T) {
 					if offline, ok := errors.AsType[*OfflineError](err); err == nil || ok && !offline.Sent {
 						f.t.Errorf("got %#v", err)
 					}
-					if n := f.count("/api") + f.second.count("/api"); n != 1 {
+					if n := f.apiRequests() + f.second.apiRequests(); n != 1 {
 						f.t.Errorf("the write arrived %d times", n)
 					}
 				})
@@ -196,7 +196,7 @@ func TestAWriteThatCrossesAGoAwayIsSentAgain(t *testing.T) {
 		other.Go(func() { _ = f.get() })
 		time.Sleep(200 * time.Millisecond)
 		must(f.t, f.do(f.request(http.MethodPost, strings.NewReader("{}")), Write))
-		if n := f.count("/api"); n != 3 {
+		if n := f.apiRequests(); n != 3 {
 			f.t.Errorf("%d requests were handled, want two reads and one write", n)
 		}
 	})
@@ -223,7 +223,7 @@ func TestARequestMovesOnToTheNextServer(t *testing.T) {
 				f.warm()
 				fail(f)
 				must(f.t, f.get())
-				if n := f.second.count("/api"); n != 1 || !f.pool.IsOnline() {
+				if n := f.second.apiRequests(); n != 1 || !f.pool.IsOnline() {
 					f.t.Errorf("the second server got %d requests; online: %v", n, f.pool.IsOnline())
 				}
 			})
@@ -279,7 +279,7 @@ func TestTheStatusNamesTheCause(t *testing.T) {
 				if c.want == status.CauseSilence {
 					limit = answerBound
 				}
-				offline := f.wantOffline(limit, f.get)
+				offline := f.offlineError(limit, f.get)
 				var s status.Status
 				f.pool.Describe(&s)
 				if s.Online || s.Cause != c.want || s.Reason != offline.Reason {

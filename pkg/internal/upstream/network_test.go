@@ -75,8 +75,8 @@ func (f *fakeServer) die() {
 	f.reset()
 }
 
-func (f *fakeServer) count(path string) (n int) {
-	f.set(func() { n = f.requests[path] })
+func (f *fakeServer) apiRequests() (n int) {
+	f.set(func() { n = f.requests["/api"] })
 	return n
 }
 
@@ -367,7 +367,13 @@ func (f *fixture) warm() {
 }
 
 // wantOffline requires that call ends in an OfflineError within the limit.
-func (f *fixture) wantOffline(limit time.Duration, call func() error) *OfflineError {
+func (f *fixture) wantOffline(limit time.Duration, call func() error) {
+	f.t.Helper()
+	_ = f.offlineError(limit, call)
+}
+
+// offlineError is wantOffline for a test that looks into the error.
+func (f *fixture) offlineError(limit time.Duration, call func() error) *OfflineError {
 	f.t.Helper()
 	started := time.Now()
 	err := call()

@@ -28,7 +28,7 @@ func TestPortalsAndBalancersAreToldFromTheAPIServer(t *testing.T) {
 				f.wantNoOutage()
 
 				f.set(func() { f.handler, f.readyz = answerAsMiddlebox(code), answerAsMiddlebox(code) })
-				reason := f.wantOffline(atOnce, f.get).Reason
+				reason := f.offlineError(atOnce, f.get).Reason
 				if reason != fmt.Sprintf("%v, with status %d", want, code) {
 					f.t.Errorf("the reason is %q", reason)
 				}

@@ -69,7 +69,7 @@ func run(t *testing.T, test func(*fixture)) {
 	})
 }
 
-func (f *fixture) passes(n time.Duration) { controllertest.Advance(n * f.period) }
+func (f *fixture) passes(n int) { controllertest.Advance(time.Duration(n) * f.period) }
 
 // setPods has kubelet list and watch these pods. Each has its name as its UID, and needs the Secret of that name.
 func (f *fixture) setPods(names ...string) {
