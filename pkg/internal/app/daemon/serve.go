@@ -121,7 +121,7 @@ func (d *daemon) serve(ctx context.Context) error {
 		secure := e.server.TLSConfig != nil
 		go func() {
 			if secure {
-				failed <- e.server.ServeTLS(e.listener, "", "")
+				failed <- e.server.ServeTLS(batchingListener{e.listener}, "", "")
 			} else {
 				failed <- e.server.Serve(e.listener)
 			}
