@@ -257,6 +257,7 @@ func (s *shop) reconnectAfterEviction(t *testing.T) {
 		}
 		return err
 	})
+	s.front.forgetUnansweredConnections(t)
 	s.node.Mend(t)
 	var caughtUp time.Time
 	rig.Eventually(t, patience, "upstream has caught up, and the overlay has had time to end", func(ctx context.Context) error {

@@ -54,6 +54,15 @@ func (w *web) awaitService(t testing.TB) {
 	})
 }
 
+// forgetUnansweredConnections removes the conntrack entries of attempts to reach the Service before kube-proxy had
+// started. They last two minutes, and a new connection that happens to use one's source port skips DNAT and fails.
+func (w *web) forgetUnansweredConnections(t testing.TB) {
+	t.Helper()
+	match := "--proto tcp --state SYN_SENT --orig-dst " + w.clusterIP
+	// conntrack --delete fails if nothing matches, so the listing decides.
+	w.node.Run(t, "sh", "-c", "conntrack --delete "+match+"; left=$(conntrack --dump "+match+`) && test -z "$left"`)
+}
+
 // get reads a file from the pod by its own address.
 func (w *web) get(ctx context.Context, path string) (string, error) {
 	ip, err := w.node.PodIP(metav1.NamespaceDefault, w.name)
