@@ -228,6 +228,9 @@ func (s *shop) rebootOffline(t *testing.T) {
 		rig.Eventually(t, bootBudget-time.Since(s.node.BootedAt), what, check)
 	}
 	t.Logf("%.1f s after the offline boot, every Service answers", time.Since(s.node.BootedAt).Seconds())
+	// The later steps take a refused connection to mean that a Service has no endpoint.
+	s.front.forgetUnansweredConnections(t)
+	s.back.forgetUnansweredConnections(t)
 	if after, err := s.node.PodIP(metav1.NamespaceDefault, s.front.name); err != nil || after == before {
 		t.Fatalf("the pod kept the address %s, so the test proves nothing: %v", before, err)
 	}
@@ -257,7 +260,6 @@ func (s *shop) reconnectAfterEviction(t *testing.T) {
 		}
 		return err
 	})
-	s.front.forgetUnansweredConnections(t)
 	s.node.Mend(t)
 	var caughtUp time.Time
 	rig.Eventually(t, patience, "upstream has caught up, and the overlay has had time to end", func(ctx context.Context) error {
