@@ -4,9 +4,18 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// maxInFlight bounds the bytes that one connection has in the link, in one direction.
+	maxInFlight = 8 << 20
+	// minWeight is the least that a packet counts towards that, which bounds their number too.
+	minWeight = 1 << 10
 )
 
 // flow is one connection through a Link, whose mutex guards it.
@@ -16,12 +25,6 @@ type flow struct {
 	// opened is when the TCP handshake would have finished.
 	opened           time.Time
 	stranded, closed bool
-}
-
-// chunk is bytes on their way. With no data it is the end of the stream.
-type chunk struct {
-	data []byte
-	due  time.Time
 }
 
 func (f *flow) run(near net.Conn, target string) {
@@ -41,8 +44,8 @@ func (f *flow) run(near net.Conn, target string) {
 		return
 	}
 	var pumps sync.WaitGroup
-	pumps.Go(func() { f.pump(near, far, &f.link.sent) })
-	pumps.Go(func() { f.pump(far, near, &f.link.received) })
+	pumps.Go(func() { f.pump(near, far, &f.link.up) })
+	pumps.Go(func() { f.pump(far, near, &f.link.down) })
 	pumps.Wait()
 }
 
@@ -56,42 +59,57 @@ func (f *flow) passable() bool {
 	return !f.closed
 }
 
-func (f *flow) pump(from, to net.Conn, counter *atomic.Int64) {
+func (f *flow) pump(from, to net.Conn, through *bottleneck) {
 	// Reading runs ahead of writing, so that a delay does not limit throughput.
-	chunks := make(chan chunk, 256)
-	go f.read(from, chunks)
-	for c := range chunks {
-		time.Sleep(time.Until(c.due))
-		if !f.passable() {
-			continue
+	packets := make(chan *packet, maxInFlight/minWeight)
+	inFlight := semaphore.NewWeighted(maxInFlight)
+	go func() {
+		defer close(packets)
+		f.read(from, func(data []byte) {
+			p := &packet{flow: f, data: data, departed: make(chan struct{})}
+			_ = inFlight.Acquire(context.Background(), weight(p))
+			through.send(p)
+			packets <- p
+		})
+	}()
+	for p := range packets {
+		<-p.departed
+		time.Sleep(time.Until(p.due))
+		if f.passable() {
+			n, err := to.Write(p.data)
+			through.delivered.Add(int64(n))
+			if err != nil || p.data == nil {
+				f.link.update(func() { f.close(false) })
+			}
 		}
-		n, err := to.Write(c.data)
-		counter.Add(int64(n))
-		if err != nil || c.data == nil {
-			f.link.update(func() { f.close(false) })
-		}
+		inFlight.Release(weight(p))
 	}
 }
 
-func (f *flow) read(from net.Conn, chunks chan<- chunk) {
-	defer close(chunks)
+func weight(p *packet) int64 { return int64(max(len(p.data), minWeight)) }
+
+// read sends what it reads, and then nil.
+func (f *flow) read(from net.Conn, send func([]byte)) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
-		if n > 0 {
-			chunks <- chunk{data: bytes.Clone(buffer[:n]), due: f.arrival()}
+		size := len(buffer)
+		if f.link.isRateLimited() {
+			size = packetSize
+		}
+		for data := range slices.Chunk(bytes.Clone(buffer[:n]), size) {
+			send(data)
 		}
 		if err != nil {
-			chunks <- chunk{due: f.arrival()}
+			send(nil)
 			return
 		}
 	}
 }
 
+// arrival returns when a packet that leaves the bottleneck now reaches the other end.
 func (f *flow) arrival() time.Time {
-	f.link.mu.Lock()
-	defer f.link.mu.Unlock()
-	return time.Now().Add(max(0, time.Until(f.opened)) + f.link.roundTrip/2)
+	return time.Now().Add(max(0, time.Until(f.opened)) + f.link.roundTrip()/2)
 }
 
 func (f *flow) close(reset bool) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -14,15 +13,16 @@ type Link struct {
 	Endpoint
 	port *Port
 
-	sent, received atomic.Int64
-
-	mu        sync.Mutex
-	changed   *sync.Cond
-	listener  net.Listener
-	target    string
-	dropping  bool
-	roundTrip time.Duration
-	flows     map[*flow]struct{}
+	mu       sync.Mutex
+	changed  *sync.Cond
+	listener net.Listener
+	target   string
+	dropping bool
+	delay    time.Duration
+	shape    Shape
+	flows    map[*flow]struct{}
+	// up leads to the server, and down from it.
+	up, down bottleneck
 }
 
 // NewLink returns a working link to the server.
@@ -35,6 +35,7 @@ func NewLink(server *APIServer) (*Link, error) {
 		Endpoint: Endpoint{URL: "https://" + port.Addr(), CAPEM: server.CAPEM},
 		port:     port, target: server.Addr, flows: map[*flow]struct{}{},
 	}
+	l.up.link, l.down.link = l, l
 	l.changed = sync.NewCond(&l.mu)
 	return l, l.Restore()
 }
@@ -43,7 +44,7 @@ func NewLink(server *APIServer) (*Link, error) {
 func (l *Link) Addr() string { return l.port.Addr() }
 
 // Bytes returns how much was delivered to the server, and how much from it.
-func (l *Link) Bytes() (sent, received int64) { return l.sent.Load(), l.received.Load() }
+func (l *Link) Bytes() (sent, received int64) { return l.up.delivered.Load(), l.down.delivered.Load() }
 
 // Refuse resets the open connections and refuses new ones.
 func (l *Link) Refuse() {
@@ -81,7 +82,10 @@ func (l *Link) Redirect(addr string) {
 }
 
 // Delay adds to the time of each round trip, that of connecting included.
-func (l *Link) Delay(roundTrip time.Duration) { l.update(func() { l.roundTrip = roundTrip }) }
+func (l *Link) Delay(roundTrip time.Duration) { l.update(func() { l.delay = roundTrip }) }
+
+// Shape limits what the link carries from now on, on open connections too.
+func (l *Link) Shape(s Shape) { l.update(func() { l.shape = s }) }
 
 // Restore undoes Refuse and Drop.
 func (l *Link) Restore() (err error) {
@@ -115,6 +119,14 @@ func (l *Link) update(change func()) {
 	l.changed.Broadcast()
 }
 
+func (l *Link) roundTrip() time.Duration { return l.delay + l.shape.RoundTrip }
+
+func (l *Link) isRateLimited() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.shape.BitsPerSecond > 0
+}
+
 func (l *Link) resetFlows() {
 	for f := range l.flows {
 		f.close(true)
@@ -128,7 +140,7 @@ func (l *Link) accept(listener net.Listener) {
 			return
 		}
 		l.update(func() {
-			f := &flow{link: l, conns: []net.Conn{near}, opened: time.Now().Add(l.roundTrip)}
+			f := &flow{link: l, conns: []net.Conn{near}, opened: time.Now().Add(l.roundTrip())}
 			l.flows[f] = struct{}{}
 			if l.listener != listener {
 				f.close(true)
