@@ -94,11 +94,11 @@ func (a *attempt) roundTrip() (resp *http.Response, err error) {
 	var wroteHeaders atomic.Bool
 	trace := &httptrace.ClientTrace{WroteHeaders: func() { wroteHeaders.Store(true) }}
 	out := a.outgoing(httptrace.WithClientTrace(a.ctx, trace))
-	certificate := a.credential.Certificate
-	if certificate == nil && out.Header.Get("Authorization") == "" {
-		certificate = anonymous
+	key := connKey{certificate: a.credential.Certificate, window: windowOf(a.ctx)}
+	if key.certificate == nil && out.Header.Get("Authorization") == "" {
+		key.certificate = anonymous
 	}
-	a.conn, err = a.server.connect(a.ctx, certificate, out.Header.Get("Upgrade") != "", a.timeout-a.headStart)
+	a.conn, err = a.server.connect(a.ctx, key, out.Header.Get("Upgrade") != "", a.timeout-a.headStart)
 	if err != nil {
 		return nil, err
 	}

@@ -19,18 +19,45 @@ const (
 	idlePingTimeout = 10 * time.Second
 	// idleTimeout closes a connection that carries no request, such as one whose certificate has been rotated out.
 	idleTimeout = 5 * time.Minute
-	// streamWindow is the most that is buffered for a client that stops reading.
-	streamWindow = 1 << 20
 )
+
+// A stream's receive window is the most that is buffered for a caller that stops reading, and the most that the stream
+// carries in one round trip. A connection's own window is 1 GiB, so streams that nobody reads do not stall the others.
+const (
+	// LargeWindow is the default.
+	LargeWindow = 1 << 20
+	// SmallWindow is that of a request that is sent under WithSmallWindow.
+	SmallWindow = 64 << 10
+)
+
+type smallWindowKey struct{}
+
+// WithSmallWindow has the requests that are sent under the context use SmallWindow.
+func WithSmallWindow(ctx context.Context) context.Context {
+	return context.WithValue(ctx, smallWindowKey{}, true)
+}
+
+func windowOf(ctx context.Context) int {
+	if ctx.Value(smallWindowKey{}) != nil {
+		return SmallWindow
+	}
+	return LargeWindow
+}
+
+// connKey is what requests must have in common to share a connection.
+type connKey struct {
+	certificate *tls.Certificate
+	window      int
+}
 
 // conn is one connection to a server. Holdfast pools them itself, because net/http can neither ping on demand nor say
 // which connection has gone quiet.
 type conn struct {
 	net.Conn
-	server      *server
-	certificate *tls.Certificate
-	heard       atomicMonotime
-	pinging     atomic.Bool
+	connKey
+	server  *server
+	heard   atomicMonotime
+	pinging atomic.Bool
 	// exclusive marks a connection that was dialled for one upgrade.
 	exclusive bool
 
@@ -123,7 +150,7 @@ func (c *conn) start(ctx context.Context, secured *tls.Conn) error {
 		DisableCompression: true,
 		DialTLSContext:     func(context.Context, string, string) (net.Conn, error) { return secured, nil },
 		HTTP2: &http.HTTP2Config{
-			MaxReceiveBufferPerStream: streamWindow, SendPingTimeout: idlePingAfter, PingTimeout: idlePingTimeout,
+			MaxReceiveBufferPerStream: c.window, SendPingTimeout: idlePingAfter, PingTimeout: idlePingTimeout,
 		},
 		IdleConnTimeout: idleTimeout,
 	}
@@ -170,9 +197,9 @@ func (s *server) closeConnections(quietFor time.Duration) {
 }
 
 // reserve returns a connection that has room for one more request, or nil.
-func (s *server) reserve(certificate *tls.Certificate) *conn {
+func (s *server) reserve(key connKey) *conn {
 	for _, c := range s.connections() {
-		if c.certificate == certificate && !c.exclusive && c.reserve() {
+		if c.connKey == key && !c.exclusive && c.reserve() {
 			return c
 		}
 	}

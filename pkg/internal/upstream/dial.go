@@ -38,16 +38,14 @@ func (s *server) hostPort() string {
 }
 
 // connect returns a connection with room reserved for one request.
-func (s *server) connect(
-	ctx context.Context, certificate *tls.Certificate, exclusive bool, timeout time.Duration,
-) (*conn, error) {
+func (s *server) connect(ctx context.Context, key connKey, exclusive bool, timeout time.Duration) (*conn, error) {
 	for started := now(); started.ago() < dialTimeout; {
 		if !exclusive {
-			if c := s.reserve(certificate); c != nil {
+			if c := s.reserve(key); c != nil {
 				return c, nil
 			}
 		}
-		d := s.dialFor(certificate, exclusive)
+		d := s.dialFor(key, exclusive)
 		if err := s.awaitDial(ctx, d, timeout); err != nil {
 			if exclusive {
 				go d.discard()
@@ -65,24 +63,24 @@ func (s *server) connect(
 }
 
 // dialFor joins a dial that is making progress, or starts one.
-func (s *server) dialFor(certificate *tls.Certificate, exclusive bool) *dial {
+func (s *server) dialFor(key connKey, exclusive bool) *dial {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if d := s.dials[certificate]; d != nil && !exclusive && d.silentFor() < silenceTimeout-pingAfter {
+	if d := s.dials[key]; d != nil && !exclusive && d.silentFor() < silenceTimeout-pingAfter {
 		return d
 	}
-	d := &dial{conn: &conn{server: s, certificate: certificate, exclusive: exclusive}, done: make(chan struct{})}
+	d := &dial{conn: &conn{server: s, connKey: key, exclusive: exclusive}, done: make(chan struct{})}
 	d.progress.store(now())
 	if !exclusive {
-		s.dials[certificate] = d
+		s.dials[key] = d
 	}
 	go func() {
 		defer close(d.done)
 		d.err = s.establish(d)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.dials[certificate] == d {
-			delete(s.dials, certificate)
+		if s.dials[key] == d {
+			delete(s.dials, key)
 		}
 		if d.err == nil {
 			if len(s.conns) == 0 && s.period.available {

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net/url"
 	"sync"
@@ -24,7 +23,7 @@ type server struct {
 	verifying chan struct{}
 	verified  monotime
 	conns     []*conn
-	dials     map[*tls.Certificate]*dial
+	dials     map[connKey]*dial
 }
 
 // period is a stretch of time in which a server is available, or in which it is not. It is never modified.
@@ -40,7 +39,7 @@ type period struct {
 }
 
 func newServer(p *Pool, address *url.URL) *server {
-	s := &server{pool: p, url: address, dials: map[*tls.Certificate]*dial{}}
+	s := &server{pool: p, url: address, dials: map[connKey]*dial{}}
 	s.period = s.newPeriod(nil)
 	return s
 }
