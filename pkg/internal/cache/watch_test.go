@@ -70,3 +70,32 @@ func TestDriftIsRepairedUnderABusyWatch(t *testing.T) {
 	relist.EndPage(headAt(20, ""))
 	f.wantServed(kubelet, everything, 21, one.at(21), two)
 }
+
+func TestAFloodOfBufferedEventsCostsOnlyItsOwnResource(t *testing.T) {
+	for name, flooder := range map[string]Client{"a pod": pod, "the node itself": kubelet} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, Refuse)
+			f.list(kubelet, everything, 10, one)
+			own := f.watch(kubelet, everything, 20)
+			other := request.Query{Resource: request.Core("others"), Form: request.Whole}
+			flood, rv := f.watch(flooder, other, 20), wire.RV(20)
+			fill := func() {
+				for range maxBufferedBytes / eventOverhead / 1024 {
+					for range 1024 {
+						rv++
+						f.must(flood.Record(bookmark(rv, false)))
+					}
+					f.flush()
+				}
+			}
+			fill()
+			f.must(own.Record(one.at(21).event(wire.Modified)))
+			fill()
+			if held := f.applier.buffer.bytes; held > maxBufferedBytes {
+				t.Errorf("%d bytes are buffered", held)
+			}
+			f.list(kubelet, everything, 20, one)
+			f.wantServed(kubelet, everything, 21, one.at(21))
+		})
+	}
+}
