@@ -192,7 +192,7 @@ func TestGapKeepsTheOldSnapshotUntilItIsRefetched(t *testing.T) {
 	f.putAll("deleted")
 	warmed := f.operator.warm(f.configMaps())
 	f.tamper("/configmaps", func(r *http.Response) error {
-		if !r.Request.URL.Query().Has("watch") || r.Request.URL.Query().Has("sendInitialEvents") {
+		if strings.HasPrefix(r.Request.UserAgent(), "holdfast") {
 			r.StatusCode = http.StatusTooManyRequests
 		}
 		return nil

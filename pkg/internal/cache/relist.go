@@ -15,6 +15,8 @@ type Checkpoint struct {
 	rv      wire.RV
 	wanted  wire.RV
 	watches map[*Watch]wire.RV
+	// canWatch is set if the events after rv are all that the view lacks.
+	canWatch bool
 }
 
 // Checkpoint returns nil if there is no such view.
@@ -23,6 +25,7 @@ func (c *Cache) Checkpoint(key Key) (p *Checkpoint) {
 		p = &Checkpoint{cache: c, view: v, wanted: v.state.wanted, watches: map[*Watch]wire.RV{}}
 		if v.stored != nil && !v.stored.Superseded {
 			p.rv = v.stored.RV
+			p.canWatch = p.rv != 0 && !v.stored.Approximate && v.use.Listed && v.state.phase != needsRelist
 		}
 		for _, w := range v.watches {
 			p.watches[w] = w.Position()
@@ -30,6 +33,15 @@ func (c *Cache) Checkpoint(key Key) (p *Checkpoint) {
 	})
 	return p
 }
+
+// Gap is the events that a view has missed: those after From, up to To.
+type Gap struct{ From, To wire.RV }
+
+// IsOpenEnded reports whether the gap reaches to upstream's current version, which Compare has yet to be shown.
+func (g Gap) IsOpenEnded() bool { return g.To == latestRV }
+
+// Gap returns what a watch must deliver to repair the view, or false if only a list can.
+func (p *Checkpoint) Gap() (Gap, bool) { return Gap{From: p.rv, To: p.wanted}, p.canWatch }
 
 // Relist starts a list that Holdfast makes on the view's behalf.
 func (p *Checkpoint) Relist(encoding wire.Encoding) *List {

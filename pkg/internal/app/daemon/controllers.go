@@ -28,15 +28,11 @@ func (d *daemon) controllers() []controller.Registration {
 }
 
 func (d *daemon) newRepair() controller.Interface {
-	o := repair.Options{
+	return repair.New(repair.Options{
 		Store: d.Store, Cache: d.Cache, Documents: d.Replayer.Documents, Client: d.Client, Credentials: d.Identities,
 		Link: checkedLink{d.Pool, d.Guard}, StartupReads: d.startupReads, Log: d.Log,
 		VerifyInterval: d.Config.VerifyInterval.Duration, EraseUnusedAfter: d.Config.EraseUnusedAfter.Duration,
-	}
-	if d.Config.ResumeLists {
-		o.Resumer = &repair.Resumer{Cache: d.Cache, Client: d.Client}
-	}
-	return repair.New(o)
+	})
 }
 
 func (d *daemon) newOutbox() controller.Interface {

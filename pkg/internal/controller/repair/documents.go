@@ -9,7 +9,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
@@ -24,8 +23,8 @@ var discovery = []replay.DocumentKey{
 
 // WantDocument queues the fetch of one document, with the client's credential and into the client's cache.
 func (c *Controller) WantDocument(client cache.Client, key replay.DocumentKey) {
-	owner := replay.Owner{Identity: client.Identity, IsNodeIdentity: client.IsNodeIdentity}
-	c.queue.Add(task{job: fetchDocument, owner: owner, document: key})
+	owner := cache.Key{Identity: client.Identity}
+	c.queues.add(task{job: fetchDocument, key: owner, isNode: client.IsNodeIdentity, document: key}, 0)
 }
 
 // WantDiscovery queues the fetch of discovery for an identity that kubectl may be run with, at most once in each
@@ -45,13 +44,12 @@ func (c *Controller) WantDiscovery(client cache.Client) {
 	}
 }
 
-func (c *Controller) fetchDocument(
-	ctx context.Context, credential upstream.Credential, owner replay.Owner, key replay.DocumentKey,
-) error {
+func (c *Controller) fetchDocument(ctx context.Context, a *attempt) error {
+	owner, key := replay.Owner{Identity: a.key.Identity, IsNodeIdentity: a.isNode}, a.document
 	etag, _, _ := c.Documents.Stored(owner.Identity, key)
-	get := fetch.Request{Credential: credential, Path: key.Path, Accept: key.Accept, ETag: etag}
+	get := fetch.Request{Credential: a.credential, Path: key.Path, Accept: key.Accept, ETag: etag}
 	err := c.Client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
-		data, err := fetch.ReadAll(body)
+		data, err := fetch.ReadAll(countingReader{body, &a.bytes})
 		if err == nil {
 			c.Documents.Record(owner, key, replay.Document{
 				Code: http.StatusOK, ContentType: header.Get("Content-Type"), ETag: header.Get("ETag"), Body: data,

@@ -1,5 +1,6 @@
-// Package repair is the cache-repair controller. It relists the views that the cache has marked stale, and compares the
-// others with upstream from time to time, to find those that have gone wrong unnoticed.
+// Package repair is the cache-repair controller. It mends the views that the cache has marked stale, with a watch where
+// that is enough and otherwise with a list. It compares the others with upstream from time to time, to find those that
+// have gone wrong unnoticed.
 //
 // It may use no rights but those of a view's own identity, and a refusal that it gets never ends a client's access.
 package repair
@@ -61,8 +62,6 @@ type Options struct {
 	Link        controller.Link
 	// StartupReads returns what the nodes' pods read as they start.
 	StartupReads func([]workload.Node) workload.Reads
-	// Resumer, if it is set, is tried before each relist.
-	Resumer *Resumer
 	// VerifyInterval is how often each view in use is compared with upstream.
 	VerifyInterval time.Duration
 	// EraseUnusedAfter is how long a record must have gone unused for upstream's refusal to erase it.
@@ -73,17 +72,17 @@ type Options struct {
 // Controller implements cache-repair.
 type Controller struct {
 	Options
-	queue controller.Queue[task]
+	queues   *queues
+	backoffs *backoffs
 	// unblocked is signalled when the link comes up or a credential arrives, so that parked tasks may go on.
 	unblocked wake.Signal
 
-	relists, verifications, failures atomic.Int64
+	catchUps, relists, verifications, failures atomic.Int64
 	// lastTick is when the schedule last ran, in nanoseconds since started.
 	started  time.Time
 	lastTick atomic.Int64
 
-	mu       sync.Mutex
-	backoffs map[cache.Key]relistBackoff
+	mu sync.Mutex
 	// parked has the tasks that wait for the link or for a credential.
 	parked map[task]bool
 	// discovered is when discovery was last queued for each identity.
@@ -95,15 +94,14 @@ type Controller struct {
 // New returns the controller, which takes work at once. The caller must run it.
 func New(o Options) *Controller {
 	c := &Controller{
-		Options: o, queue: controller.NewQueue[task](), unblocked: wake.New(), started: time.Now(),
-		backoffs: map[cache.Key]relistBackoff{}, parked: map[task]bool{}, discovered: map[string]time.Time{},
+		Options: o, queues: newQueues(), backoffs: newBackoffs(), unblocked: wake.New(), started: time.Now(),
+		parked: map[task]bool{}, discovered: map[string]time.Time{},
 	}
-	o.Cache.OnStale(c.queueRelist)
+	o.Cache.OnStale(c.queueRepair)
 	o.Credentials.OnPresented(func(string) { c.unblocked.Send() })
 	o.Link.OnUp(func() {
 		c.mu.Lock()
 		c.reconnected = true
-		clear(c.backoffs)
 		c.mu.Unlock()
 		c.unblocked.Send()
 	})
@@ -116,7 +114,7 @@ func (*Controller) Name() string { return Name }
 // Run implements controller.Interface.
 func (c *Controller) Run(ctx context.Context) {
 	var group sync.WaitGroup
-	group.Go(func() { c.queue.Work(ctx, 2, c.handle) })
+	group.Go(func() { c.queues.work(ctx, c.handle) })
 	c.schedule(ctx)
 	group.Wait()
 }
@@ -132,6 +130,7 @@ func (c *Controller) CheckHealth() error {
 type page struct {
 	Queued        int   `json:"queued"`
 	Parked        int   `json:"parked"`
+	CatchUps      int64 `json:"catchUps"`
 	Relists       int64 `json:"refills"`
 	Verifications int64 `json:"verifications"`
 	Drifted       int64 `json:"drifted"`
@@ -144,6 +143,9 @@ func (c *Controller) DebuggingHandler() http.Handler {
 		drifted := c.Cache.Status().Drifted
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return page{c.queue.Len(), len(c.parked), c.relists.Load(), c.verifications.Load(), drifted, c.failures.Load()}
+		return page{
+			Queued: c.queues.len(), Parked: len(c.parked), CatchUps: c.catchUps.Load(), Relists: c.relists.Load(),
+			Verifications: c.verifications.Load(), Drifted: drifted, Failures: c.failures.Load(),
+		}
 	})
 }

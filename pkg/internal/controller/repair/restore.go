@@ -6,7 +6,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
@@ -24,23 +24,28 @@ func (c *Controller) queueRestoreChecks() {
 		}
 	}
 	for _, entry := range newest {
-		c.queueSoon(task{job: checkRestore, key: entry.Key})
+		c.queueSoon(taskFor(checkRestore, entry))
 	}
 }
 
-// checkRestore shows the cache upstream's current resourceVersion. One below the view's means that etcd was restored.
-func (c *Controller) checkRestore(ctx context.Context, credential upstream.Credential, key cache.Key) error {
-	checkpoint := c.Cache.Checkpoint(key)
-	if checkpoint == nil {
-		return nil
-	}
-	rv, err := c.Client.CurrentRV(ctx, credential, key.Query)
-	if err == nil {
-		checkpoint.Compare(rv)
-	}
-	retries := c.queue.NumRequeues(task{job: checkRestore, key: key})
-	if fetch.Code(err) >= http.StatusInternalServerError && retries >= maxCheckRetries {
+// checkRestore looks for a resourceVersion upstream that is below the view's, which means that etcd was restored.
+func (c *Controller) checkRestore(ctx context.Context, a *attempt) error {
+	_, err := c.compareVersions(ctx, a)
+	if fetch.Code(err) >= http.StatusInternalServerError && a.failures >= maxCheckRetries {
 		return nil
 	}
 	return err
+}
+
+// compareVersions shows the cache upstream's current resourceVersion, and returns it.
+func (c *Controller) compareVersions(ctx context.Context, a *attempt) (wire.RV, error) {
+	checkpoint := c.Cache.Checkpoint(a.key)
+	if checkpoint == nil {
+		return 0, errNothingToDo
+	}
+	rv, err := c.Client.CurrentRV(ctx, a.credential, a.key.Query)
+	if err == nil {
+		checkpoint.Compare(rv)
+	}
+	return rv, err
 }

@@ -2,10 +2,6 @@ package repair
 
 import (
 	"context"
-	"errors"
-	"io"
-	"net/http"
-	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
@@ -13,18 +9,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
-const (
-	// minResumeBytes is the size below which a list costs little more than catching up, and takes a second less.
-	minResumeBytes = 64 << 10
-	// resumeTimeout is also the watch's timeoutSeconds. The API server sends a bookmark two seconds before a watch
-	// times out, so a shorter watch would get none.
-	resumeTimeout = 3 * time.Second
-)
-
-var errListInFull = errors.New("the view cannot be caught up")
+// minResumeBytes is the size below which a list costs little more than catching up, and takes a second less.
+const minResumeBytes = 64 << 10
 
 // Resumer brings a view up to date by watching from its resourceVersion, which spares the link a whole list. It is what
-// --resume-lists turns on, for the controller and for the proxy. After an error, its caller lists in full.
+// --resume-lists turns on for clients' lists. After an error, its caller lists in full.
 type Resumer struct {
 	Cache  *cache.Cache
 	Client fetch.Client
@@ -59,17 +48,13 @@ func (r *Resumer) catchUp(ctx context.Context, credential upstream.Credential, k
 	if target < entry.RV {
 		return 0, errListInFull
 	}
-	watch := checkpoint.Watch(entry.RV)
-	defer watch.Close()
 	if entry.RV < target {
-		ctx, cancel := context.WithTimeout(ctx, resumeTimeout)
+		// A client is waiting, so one watch is all that is tried.
+		ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 		defer cancel()
-		get := fetch.ForWatch(credential, key.Query, entry.Encoding, entry.RV, resumeTimeout)
-		get.Query.Set("allowWatchBookmarks", "true")
-		err := r.Client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
-			return recordUntil(watch, target, header, body)
-		})
-		if err != nil {
+		gap := cache.Gap{From: entry.RV, To: target}
+		a := &attempt{task: taskFor(catchUp, entry), credential: credential}
+		if _, err := watchGap(ctx, r.Client, a, checkpoint, entry.Encoding, gap); err != nil {
 			return 0, err
 		}
 	}
@@ -79,21 +64,4 @@ func (r *Resumer) catchUp(ctx context.Context, credential upstream.Credential, k
 		return 0, errListInFull
 	}
 	return target, nil
-}
-
-func recordUntil(watch *cache.Watch, target wire.RV, header http.Header, body io.Reader) error {
-	encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
-	if !ok {
-		return wire.ErrMalformed
-	}
-	for frames := wire.NewWatchReader(encoding, body); watch.Position() < target; {
-		_, event, err := frames.Next()
-		if err == nil && event.Type != "" {
-			err = watch.Record(event)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -84,7 +84,7 @@ func (c *Controller) queueVerifications(previous map[cache.Key]time.Time) map[ca
 			// A random first time spreads the views, and the nodes of a fleet, over the period.
 			next = now.Add(rand.N(period))
 		} else if !next.After(now) {
-			c.queue.Add(task{job: verify, key: entry.Key})
+			c.queues.add(taskFor(verify, entry), 0)
 			next = now.Add(wait.Jitter(period*4/5, controller.JitterFactor))
 		}
 		due[entry.Key] = next
@@ -94,8 +94,8 @@ func (c *Controller) queueVerifications(previous map[cache.Key]time.Time) map[ca
 
 // prune forgets the times that no longer hold anything back, so that views and identities that are gone leave nothing.
 func (c *Controller) prune() {
+	c.backoffs.prune()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.backoffs, func(_ cache.Key, b relistBackoff) bool { return b.hasLapsed() })
 	maps.DeleteFunc(c.discovered, func(_ string, last time.Time) bool { return time.Since(last) > c.VerifyInterval })
 }

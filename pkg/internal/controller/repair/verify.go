@@ -8,7 +8,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
@@ -19,13 +18,14 @@ const eventsArriveWithin = 2 * time.Second
 type versions map[string]wire.RV
 
 // verify compares a view with upstream by metadata alone, and marks it stale if they differ.
-func (c *Controller) verify(ctx context.Context, credential upstream.Credential, key cache.Key) error {
+func (c *Controller) verify(ctx context.Context, a *attempt) error {
+	key := a.key
 	entry, ok := c.Cache.Entry(key)
 	checkpoint := c.Cache.Checkpoint(key)
 	if !ok || checkpoint == nil || entry.Stale || entry.Denied || !entry.Stored {
 		return nil
 	}
-	theirs, rv, err := c.upstreamVersions(ctx, credential, entry)
+	theirs, rv, err := c.upstreamVersions(ctx, a, entry)
 	if err != nil {
 		return err
 	}
@@ -54,21 +54,20 @@ func (c *Controller) verify(ctx context.Context, credential upstream.Credential,
 }
 
 // upstreamVersions returns the versions of a view's objects upstream, and that of their list, or zero for a GET.
-func (c *Controller) upstreamVersions(
-	ctx context.Context, credential upstream.Credential, entry cache.Entry,
-) (versions, wire.RV, error) {
+func (c *Controller) upstreamVersions(ctx context.Context, a *attempt, entry cache.Entry) (versions, wire.RV, error) {
 	query, theirs := entry.Key.Query.In(request.Metadata), versions{}
 	note := func(item wire.Item) error {
+		a.count(item)
 		meta, err := item.Meta()
 		theirs[meta.Key()] = meta.RV
 		return err
 	}
 	if entry.Listed {
-		head, err := c.Client.List(ctx, fetch.ForQuery(credential, query, wire.Protobuf), note)
+		head, err := c.Client.List(ctx, fetch.ForQuery(a.credential, query, wire.Protobuf), note)
 		rv, _ := wire.ParseRV(head.RV)
 		return theirs, rv, err
 	}
-	object, err := c.Client.Object(ctx, fetch.ForObject(credential, query, wire.Protobuf))
+	object, err := c.Client.Object(ctx, fetch.ForObject(a.credential, query, wire.Protobuf))
 	if failure := (*fetch.StatusError)(nil); errors.As(err, &failure) && query.IsAbsentBy(failure.Body) {
 		return theirs, 0, nil
 	} else if err != nil {
