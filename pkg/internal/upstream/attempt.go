@@ -103,6 +103,10 @@ func (a *attempt) roundTrip() (resp *http.Response, err error) {
 		return nil, err
 	}
 	a.watchdog.start(a)
+	if a.conn.canPing() && out.Body != nil && out.Body != http.NoBody {
+		out.Body = smallFrames{out.Body}
+	}
+	sent := now()
 	resp, err = a.conn.session.RoundTrip(out)
 	// A cancelled RoundTrip may return while its headers are still being written.
 	neverLeft := err != nil && a.ctx.Err() == nil && !wroteHeaders.Load()
@@ -115,11 +119,24 @@ func (a *attempt) roundTrip() (resp *http.Response, err error) {
 	case err != nil:
 		return nil, a.conn.failure(err)
 	}
+	a.server.noteAnswer(sent)
 	if err := checkOrigin(resp); err != nil {
 		resp.Body.Close()
 		return nil, fmt.Errorf("%w, with status %d", err, resp.StatusCode)
 	}
 	return resp, nil
+}
+
+// uploadFrameSize is the least for which an HTTP/2 server in Go sends a window update.
+const uploadFrameSize = 4 << 10
+
+// smallFrames has a request's body sent in small frames. A ping waits behind the body, so the server's window updates
+// are the only sign of life during an upload, and it sends none in the middle of a frame. The API server allows frames
+// of 256 KiB, which take 8 s at 256 kbit/s.
+type smallFrames struct{ io.ReadCloser }
+
+func (b smallFrames) Read(p []byte) (int, error) {
+	return b.ReadCloser.Read(p[:min(len(p), uploadFrameSize)])
 }
 
 // rootCause looks behind an error of net/http's, which is the same whatever made it give up.

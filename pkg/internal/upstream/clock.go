@@ -22,6 +22,16 @@ type atomicMonotime struct{ value atomic.Int64 }
 func (a *atomicMonotime) load() monotime   { return monotime(a.value.Load()) }
 func (a *atomicMonotime) store(m monotime) { a.value.Store(int64(m)) }
 
+// raise sets the value to m if it is at most limit, and reports whether it did.
+func (a *atomicMonotime) raise(limit, m monotime) bool {
+	for old := a.load(); old <= limit; old = a.load() {
+		if a.value.CompareAndSwap(int64(old), int64(m)) {
+			return true
+		}
+	}
+	return false
+}
+
 // serverClock follows upstream's Date header, since this node's clock may be wrong.
 type serverClock struct {
 	mu       sync.Mutex

@@ -14,11 +14,10 @@ import (
 )
 
 const (
-	// idlePingAfter finds a dead link under connections that only carry watches.
-	idlePingAfter   = 45 * time.Second
-	idlePingTimeout = 10 * time.Second
 	// idleTimeout closes a connection that carries no request, such as one whose certificate has been rotated out.
 	idleTimeout = 5 * time.Minute
+	// fullPacket is a read that is large enough to be part of a bulk transfer.
+	fullPacket = 1 << 10
 )
 
 // A stream's receive window is the most that is buffered for a caller that stops reading, and the most that the stream
@@ -55,9 +54,14 @@ type connKey struct {
 type conn struct {
 	net.Conn
 	connKey
-	server  *server
-	heard   atomicMonotime
-	pinging atomic.Bool
+	server *server
+	heard  atomicMonotime
+	// pinged is when the ping that has not been answered was sent, or zero.
+	pinged atomicMonotime
+	// pooledHTTP1 is set once a connection that is not exclusive has turned out to have no ping.
+	pooledHTTP1 atomic.Bool
+	ctx         context.Context //nolint:containedctx // It ends with the connection, and with it the pings.
+	cancel      context.CancelFunc
 	// exclusive marks a connection that was dialled for one upgrade.
 	exclusive bool
 
@@ -73,8 +77,18 @@ func (c *conn) Read(p []byte) (int, error) {
 		c.heard.store(at)
 		c.server.heard.store(at)
 		c.server.pool.received.Add(int64(n))
+		if c.showsBacklog(n) {
+			c.server.pool.backlogged.store(at)
+		}
 	}
 	return n, err
+}
+
+// showsBacklog reports whether bytes that have just arrived are ahead of an overdue ping. HTTP/1.1 has no ping to
+// measure the queue with, so there any bulk counts.
+func (c *conn) showsBacklog(n int) bool {
+	pinged := c.pinged.load()
+	return pinged != 0 && pinged.ago() >= replyTimeout || n >= fullPacket && c.pooledHTTP1.Load()
 }
 
 func (c *conn) Write(p []byte) (int, error) {
@@ -89,6 +103,7 @@ func (c *conn) Close() error {
 	s.mu.Lock()
 	s.conns = slices.DeleteFunc(s.conns, func(other *conn) bool { return other == c })
 	s.mu.Unlock()
+	c.cancel()
 	return c.Conn.Close()
 }
 
@@ -110,12 +125,12 @@ func (c *conn) ping() {
 		c.server.verify(0)
 		return
 	}
-	if c.pinging.CompareAndSwap(false, true) {
+	if sent := now(); c.pinged.raise(0, sent) {
 		go func() {
-			defer c.pinging.Store(false)
-			ctx, cancel := context.WithTimeout(c.server.pool.ctx, recoveryTimeout)
-			defer cancel()
-			_ = c.h2.Ping(ctx) // The watchdog looks at the bytes received, not at this.
+			defer c.pinged.store(0)
+			if c.h2.Ping(c.ctx) == nil {
+				c.server.noteAnswer(sent)
+			}
 		}()
 	}
 }
@@ -137,7 +152,7 @@ func (c *conn) isUsable() bool {
 
 // failure wraps an error that net/http gave for this connection.
 func (c *conn) failure(err error) error {
-	// HTTP/2 closes a connection whose idle ping is lost, with an error that has no type.
+	// keepAlive closes a connection whose ping is lost, and net/http sees only that it was closed.
 	if c.canPing() && c.server.heard.load().ago() >= idlePingAfter+idlePingTimeout {
 		return errSilent
 	}
@@ -149,16 +164,15 @@ func (c *conn) start(ctx context.Context, secured *tls.Conn) error {
 	transport := &http.Transport{
 		DisableCompression: true,
 		DialTLSContext:     func(context.Context, string, string) (net.Conn, error) { return secured, nil },
-		HTTP2: &http.HTTP2Config{
-			MaxReceiveBufferPerStream: c.window, SendPingTimeout: idlePingAfter, PingTimeout: idlePingTimeout,
-		},
-		IdleConnTimeout: idleTimeout,
+		HTTP2:              &http.HTTP2Config{MaxReceiveBufferPerStream: c.window},
+		IdleConnTimeout:    idleTimeout,
 	}
 	if secured.ConnectionState().NegotiatedProtocol != "h2" {
 		var err error
 		c.h1, err = transport.NewClientConn(ctx, "https", c.server.hostPort())
 		c.session = c.h1
 		if err == nil && !c.exclusive {
+			c.pooledHTTP1.Store(true)
 			c.closeWhenIdle()
 		}
 		return err
@@ -167,6 +181,9 @@ func (c *conn) start(ctx context.Context, secured *tls.Conn) error {
 	if err == nil {
 		c.h2, err = h2.NewClientConn(secured) //nolint:staticcheck // See conn.h2.
 		c.session = c.h2
+	}
+	if err == nil {
+		go c.keepAlive()
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -14,6 +15,8 @@ import (
 // dialTimeout is generous, because a dial goes on after its request has been answered from the cache.
 const dialTimeout = 30 * time.Second
 
+var errDialTimeout = fmt.Errorf("%w: it was not made in time", errBroken)
+
 // dial is a connection that is being made.
 type dial struct {
 	conn *conn
@@ -23,7 +26,8 @@ type dial struct {
 	err      error
 }
 
-func (d *dial) silentFor() time.Duration { return max(d.progress.load(), d.conn.heard.load()).ago() }
+// waitingSince is when the dial sent what it now needs an answer to.
+func (d *dial) waitingSince() monotime { return max(d.progress.load(), d.conn.heard.load()) }
 
 // discard closes the connection once it is made.
 func (d *dial) discard() {
@@ -62,21 +66,36 @@ func (s *server) connect(ctx context.Context, key connKey, exclusive bool, timeo
 	return nil, fmt.Errorf("%w: none had room for the request", errBroken)
 }
 
+// stuckDial returns the running dial, if it is one that nobody should wait for any more.
+func (s *server) stuckDial(key connKey) *dial {
+	s.mu.Lock()
+	d := s.dials[key]
+	s.mu.Unlock()
+	if d != nil && s.judgeSilence(d.waitingSince(), replyTimeout) != nil {
+		return d
+	}
+	return nil
+}
+
 // dialFor joins a dial that is making progress, or starts one.
 func (s *server) dialFor(key connKey, exclusive bool) *dial {
+	stuck := s.stuckDial(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if d := s.dials[key]; d != nil && !exclusive && d.silentFor() < silenceTimeout-pingAfter {
+	if d := s.dials[key]; d != nil && d != stuck && !exclusive {
 		return d
 	}
 	d := &dial{conn: &conn{server: s, connKey: key, exclusive: exclusive}, done: make(chan struct{})}
+	d.conn.ctx, d.conn.cancel = context.WithCancel(s.pool.ctx)
 	d.progress.store(now())
 	if !exclusive {
 		s.dials[key] = d
 	}
 	go func() {
 		defer close(d.done)
-		d.err = s.establish(d)
+		if d.err = s.establish(d); d.err != nil {
+			d.conn.cancel()
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.dials[key] == d {
@@ -104,26 +123,22 @@ func (s *server) awaitDial(ctx context.Context, d *dial, timeout time.Duration) 
 			return context.Cause(ctx)
 		case <-ticker.C:
 		}
-		switch silent := d.silentFor(); {
-		case silent >= timeout && s.heard.load().ago() < timeout:
-			return fmt.Errorf("%w: a new one is silent while others are not", errBroken)
-		case silent >= timeout:
-			return errSilent
-		case silent >= pingAfter:
-			s.pool.probeOthers(s)
-			if s.heard.load().ago() >= pingAfter {
-				// A reply on an open connection shows that it is only this dial that is stuck.
-				for _, c := range s.connections() {
-					c.ping()
-				}
-			}
+		asked := d.waitingSince()
+		if err := s.judgeSilence(asked, timeout); err != nil {
+			return err
 		}
+		s.investigateSilence(asked)
 	}
 }
 
-func (s *server) establish(d *dial) error {
-	ctx, cancel := context.WithTimeout(s.pool.ctx, dialTimeout)
+func (s *server) establish(d *dial) (err error) {
+	ctx, cancel := s.pool.WithTimeout(s.pool.ctx, dialTimeout)
 	defer cancel()
+	defer func() {
+		if err != nil && errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+			err = errDialTimeout
+		}
+	}()
 	c := d.conn
 	var resolved sync.Once
 	dialer := &net.Dialer{
@@ -150,7 +165,11 @@ func (s *server) establish(d *dial) error {
 		}
 	}
 	secured := tls.Client(tunnel, config)
+	hello := now()
 	err = secured.HandshakeContext(ctx)
+	if err == nil || isHandshakeAnswer(err) {
+		s.noteAnswer(hello)
+	}
 	if err == nil {
 		err = c.start(s.pool.ctx, secured)
 	}

@@ -55,6 +55,13 @@ func tlsAlert(err error) string {
 	return ""
 }
 
+// isHandshakeAnswer reports whether a handshake failed over what the peer said, and not for lack of an answer.
+func isHandshakeAnswer(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	return untrusted || notTLS || tlsAlert(err) != ""
+}
+
 // isOutOfDescriptors recognizes a failure of this node, which callers can bring about by opening many connections.
 func isOutOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)

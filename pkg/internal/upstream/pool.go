@@ -54,6 +54,8 @@ type Pool struct {
 
 	sent, received atomic.Int64
 	clock          serverClock
+	// backlogged is when answers were last seen to be held up by a queue.
+	backlogged atomicMonotime
 
 	// notifying keeps changes in order.
 	notifying sync.Mutex

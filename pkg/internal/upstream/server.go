@@ -16,6 +16,10 @@ type server struct {
 	url  *url.URL
 	// heard is when a byte last arrived on any of its connections.
 	heard atomicMonotime
+	// answered is the latest time at which a request, a ping or a handshake was sent that has had its answer.
+	answered atomicMonotime
+	// testDialled is when a connection was last dialled only to see whether it would be answered.
+	testDialled atomicMonotime
 
 	mu     sync.Mutex
 	period *period
@@ -61,6 +65,8 @@ func (s *server) currentPeriod() *period {
 
 func (s *server) isAvailable() bool { return s.currentPeriod().available }
 
+func (s *server) noteAnswer(sent monotime) { s.answered.raise(sent, sent) }
+
 // lastContact leaves out what is heard during an outage, which may come from a balancer or a portal.
 func (s *server) lastContact() monotime {
 	if current := s.currentPeriod(); !current.available {
@@ -101,7 +107,7 @@ func (s *server) report(during *period, failure error) {
 	}
 	p.options.Log.Warn("API server is unavailable", "server", s.url.Redacted(), "reason", next.reason)
 	if errors.Is(failure, errSilent) {
-		s.closeConnections(silenceTimeout - pingAfter)
+		s.closeConnections(replyTimeout)
 	}
 	go s.probeUntilAvailable(next)
 }

@@ -1,7 +1,7 @@
 package upstream
 
 import (
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +12,8 @@ const (
 	pingAfter = time.Second
 	// silenceTimeout leaves room for a 3 s round trip after the ping, and for an answer from the cache within 5 s.
 	silenceTimeout = 4500 * time.Millisecond
+	// replyTimeout is the part of that which the ping has for its reply.
+	replyTimeout = silenceTimeout - pingAfter
 	// checkEvery is how often a waiting request looks at what has been received.
 	checkEvery = 100 * time.Millisecond
 )
@@ -69,24 +71,22 @@ func (w *watchdog) check(a *attempt) {
 		if canAsk {
 			a.conn.ping()
 		}
-		s.pool.probeOthers(s)
-	case w.pinged != 0 && w.pinged.ago() >= a.timeout-pingAfter && canAsk:
-		w.giveUp(a)
-		return
+		s.probeOthers()
+	case w.pinged != 0 && canAsk:
+		if err := s.judgeSilence(w.pinged, a.timeout-pingAfter); err != nil {
+			a.giveUp(err)
+			return
+		}
+		s.investigateSilence(w.pinged)
 	}
 	w.timer.Reset(checkEvery)
 }
 
-func (w *watchdog) giveUp(a *attempt) {
-	onlyThisConnection := a.server.heard.load() >= w.pinged
-	if onlyThisConnection {
-		a.cancel(fmt.Errorf("%w: it is silent while others are not", errBroken))
-	} else {
-		a.cancel(errSilent)
-	}
+func (a *attempt) giveUp(verdict error) {
+	a.cancel(verdict)
 	go func() {
 		// The outage comes first, so that the connection's other requests are not retried on a dead link.
-		if !onlyThisConnection && !a.isProbe() {
+		if errors.Is(verdict, errSilent) && !a.isProbe() {
 			a.server.report(a.period, errSilent)
 		}
 		a.conn.close()

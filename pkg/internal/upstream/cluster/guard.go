@@ -223,7 +223,7 @@ func (g *Guard) resumeRecording(sawService bool) {
 }
 
 func (g *Guard) service(ctx context.Context) (service corev1.Service, err error) {
-	ctx, cancel := context.WithTimeout(ctx, serviceTimeout)
+	ctx, cancel := g.options.Client.Pool.WithTimeout(ctx, serviceTimeout)
 	defer cancel()
 	query := request.Query{
 		Resource: request.Core("services"), Form: request.Whole, Namespace: metav1.NamespaceDefault, Name: "kubernetes",

@@ -1,0 +1,56 @@
+package upstream
+
+import (
+	"context"
+	"time"
+)
+
+// WithTimeout is context.WithTimeout for a wait on upstream. The time starts again whenever answers are seen to be held
+// up by a queue on the link, for maxQueueing at most. The context's cause is then context.DeadlineExceeded.
+func (p *Pool) WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, _, cancel := p.WithProgressTimeout(ctx, timeout)
+	return ctx, cancel
+}
+
+// WithProgressTimeout is WithTimeout whose time also starts again at each call of progress.
+func (p *Pool) WithProgressTimeout(
+	parent context.Context, timeout time.Duration,
+) (ctx context.Context, progress func(), cancel context.CancelFunc) {
+	ctx, cancelCause := context.WithCancelCause(parent)
+	var progressed atomicMonotime
+	progressed.store(now())
+	left := func() time.Duration {
+		last := progressed.load()
+		return timeout - max(last, min(p.backlogged.load(), last+monotime(maxQueueing))).ago()
+	}
+	go func() {
+		for left() > 0 && sleep(ctx, left()-silenceTimeout) {
+			if left() <= silenceTimeout {
+				// A queue shows in the time that a ping takes.
+				p.pingHTTP2()
+				sleep(ctx, left())
+			}
+		}
+		cancelCause(context.DeadlineExceeded)
+	}()
+	return ctx, func() { progressed.store(now()) }, func() { cancelCause(nil) }
+}
+
+func (p *Pool) pingHTTP2() {
+	for _, s := range p.servers {
+		for _, c := range s.connections() {
+			if c.canPing() {
+				c.ping()
+			}
+		}
+	}
+}
+
+// sleep reports whether ctx is still live afterwards.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
