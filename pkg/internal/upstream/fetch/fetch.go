@@ -20,8 +20,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 )
 
-// callTimeout bounds each call. The API server itself gives up after a minute.
-const callTimeout = 90 * time.Second
+// stallTimeout is how long a call may go without a byte of its response. The API server itself gives up after a minute.
+const stallTimeout = 90 * time.Second
+
+var errStalled = fmt.Errorf("the API server's response made no progress: %w", context.DeadlineExceeded)
 
 // verdicts are the statuses from which callers conclude that a token is bad, a right missing or an object absent. From
 // a balancer or a firewall they prove none of that, so they are reported as a 502.
@@ -69,12 +71,20 @@ func Code(err error) int {
 
 // Stream sends the request, and passes a successful response, decompressed, to read.
 func (c Client) Stream(ctx context.Context, r Request, read func(header http.Header, body io.Reader) error) error {
-	kind, timeout := upstream.Read, callTimeout
-	if r.WatchFor > 0 {
-		kind, timeout = upstream.Watch, timeout+r.WatchFor
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	call, progress, cancel := c.Pool.WithProgressTimeout(ctx, stallTimeout+r.WatchFor)
 	defer cancel()
+	err := c.stream(call, r, progress, read)
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(call), context.DeadlineExceeded) {
+		return errStalled
+	}
+	return err
+}
+
+func (c Client) stream(ctx context.Context, r Request, progress func(), read func(http.Header, io.Reader) error) error {
+	kind := upstream.Read
+	if r.WatchFor > 0 {
+		kind = upstream.Watch
+	}
 	target := &url.URL{Path: r.Path, RawQuery: r.Query.Encode()}
 	req := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{}}
 	if r.Method != "" {
@@ -94,7 +104,7 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 		return err
 	}
 	defer resp.Body.Close()
-	body, err := Decompressed(resp.Header, resp.Body)
+	body, err := Decompressed(resp.Header, progressReader{resp.Body, progress})
 	if err != nil {
 		return err
 	}
@@ -107,6 +117,17 @@ func (c Client) Stream(ctx context.Context, r Request, read func(header http.Hea
 	failure := &StatusError{Code: resp.StatusCode}
 	failure.Body, _ = readObject(resp.Header, body)
 	return failure
+}
+
+type progressReader struct {
+	io.Reader
+	progress func()
+}
+
+func (r progressReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.progress()
+	return n, err
 }
 
 // Decompressed undoes a response's Content-Encoding.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -17,45 +19,57 @@ import (
 func (c Client) Page(
 	ctx context.Context, r Request, limit int, continueToken string, visit func(wire.Item) error,
 ) (head wire.ListHead, err error) {
-	r.Query.Set("limit", strconv.Itoa(limit))
-	r.Query.Del("continue")
-	if continueToken != "" {
-		r.Query.Set("continue", continueToken)
-	}
-	err = c.Stream(ctx, r, func(header http.Header, body io.Reader) error {
-		encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
-		if !ok {
-			return wire.ErrMalformed
-		}
-		list := wire.NewListReader(encoding, body)
-		for {
-			item, err := list.Next()
-			if errors.Is(err, io.EOF) {
-				head = list.Head
-				return nil
-			}
-			if err == nil {
-				err = visit(item)
-			}
-			if err != nil {
-				return err
-			}
-		}
+	err = c.openPage(ctx, r, limit, continueToken, func(list *wire.ListReader) error {
+		defer func() { head = list.Head }()
+		return eachItem(list, visit)
 	})
 	return head, err
 }
 
-// pageSize keeps each page within the API server's minute, even on a slow link.
-const pageSize = 500
+func (c Client) openPage(
+	ctx context.Context, r Request, limit int, continueToken string, read func(*wire.ListReader) error,
+) error {
+	r.Query = cloneQuery(r.Query)
+	r.Query.Set("limit", strconv.Itoa(limit))
+	r.Query.Del("continue")
+	if continueToken != "" {
+		r.Query.Set("continue", continueToken)
+		r.Query.Del("resourceVersion")
+		r.Query.Del("resourceVersionMatch")
+	}
+	return c.Stream(ctx, r, func(header http.Header, body io.Reader) error {
+		encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
+		if !ok {
+			return wire.ErrMalformed
+		}
+		return read(wire.NewListReader(encoding, body))
+	})
+}
 
-// List reads every page, and returns the head of the last.
-func (c Client) List(ctx context.Context, r Request, visit func(wire.Item) error) (head wire.ListHead, err error) {
+func cloneQuery(query url.Values) url.Values {
+	clone := url.Values{}
+	maps.Copy(clone, query)
+	return clone
+}
+
+func eachItem(list *wire.ListReader, visit func(wire.Item) error) error {
 	for {
-		head, err = c.Page(ctx, r, pageSize, head.Continue, visit)
-		if err != nil || head.Continue == "" {
-			return head, err
+		item, err := list.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = visit(item)
+		}
+		if err != nil {
+			return err
 		}
 	}
+}
+
+// List reads every page, and returns the head of the last.
+func (c Client) List(ctx context.Context, r Request, visit func(wire.Item) error) (wire.ListHead, error) {
+	return c.NewPager(r).Run(ctx, visit)
 }
 
 // CurrentRV returns upstream's resourceVersion of a query, from a consistent list of at most one item.

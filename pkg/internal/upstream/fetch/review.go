@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"net/http"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
@@ -11,8 +12,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
+const reviewTimeout = 30 * time.Second
+
 // WhoIs implements identity.Reviewer with a SelfSubjectReview.
 func (c Client) WhoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
+	ctx, cancel := c.Pool.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
 	review, err := JSON[authenticationv1.SelfSubjectReview](ctx, c, Request{
 		Credential:  upstream.Credential{Token: token},
 		Method:      http.MethodPost,
