@@ -23,6 +23,9 @@ type List struct {
 	seen   RESTMapping
 	pageRV string
 	newest wire.RV
+	// count is the number of items so far, and lastKey the key of the last.
+	count   int
+	lastKey string
 }
 
 // BeginList starts on the first page of a list. It returns nil if the list is not to be stored.
@@ -48,30 +51,29 @@ func (c *Cache) newList(v *view, encoding wire.Encoding) *List {
 	return &List{cache: c, encoding: encoding, batch: &store.Batch{}, merge: &listMerge{view: v, epoch: v.epoch}}
 }
 
-// ContinueList returns the list whose last page gave the continue token, or nil.
-func (c *Cache) ContinueList(client Client, query request.Query, token string) *List {
-	return c.paused.take(pageKey{Key{client.Identity, query}, token})
-}
-
 // Add takes a copy of one item. It fails if the item has no name.
 func (l *List) Add(item wire.Item) error {
-	form := l.merge.view.key.Query.Form
-	meta, err := metaOf(item, form)
-	if err != nil {
-		return err
+	meta, err := metaOf(item, l.merge.view.key.Query.Form)
+	if err == nil {
+		l.addParsed(meta, item)
 	}
+	return err
+}
+
+func (l *List) addParsed(meta wire.Meta, item wire.Item) {
+	form := l.merge.view.key.Query.Form
 	if isFirst := l.seen.Scope == ""; isFirst && form == request.Whole && item.Encoding == wire.JSON {
 		// The items of a custom resource's list name their kind.
 		first, _ := wire.ParseObject(wire.JSON, item.Raw)
 		l.seen.Kind = first.Type.Kind
 	}
 	l.add(meta, item)
-	return nil
 }
 
 func (l *List) add(meta wire.Meta, item wire.Item) {
 	l.seen.Scope, l.newest = scopeOf(meta.Namespace), max(l.newest, meta.RV)
 	key := meta.Key()
+	l.count, l.lastKey = l.count+1, key
 	if !l.batch.HasRoom(key, item) {
 		l.enqueue(nil)
 	}
@@ -107,12 +109,6 @@ func (l *List) EndPage(head wire.ListHead) bool {
 		l.finish(rv, head)
 	}
 	return true
-}
-
-// Pause keeps an unfinished list for the request that presents the continue token.
-func (l *List) Pause(token string) {
-	l.enqueue(nil)
-	l.cache.paused.add(pageKey{l.merge.view.key, token}, l)
 }
 
 // Abandon gives up a list that will not be finished. The list may be nil.

@@ -140,22 +140,22 @@ func TestAListThatIsNoSnapshotChangesNothing(t *testing.T) {
 func TestPausedListsAreBoundedAndExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, Refuse)
-		f.BeginList(kubelet, everything, wire.Protobuf).Pause("own")
+		f.BeginPage(kubelet, everything, wire.Protobuf, "").End(headAt(10, "own"))
 		for i := range 2 * maxPausedLists {
-			f.BeginList(pod, everything, wire.Protobuf).Pause(strconv.Itoa(i))
+			f.BeginPage(pod, everything, wire.Protobuf, "").End(headAt(10, strconv.Itoa(i)))
 		}
 		if len(f.paused.lists) != maxPausedLists {
 			t.Errorf("%d lists wait, want %d", len(f.paused.lists), maxPausedLists)
 		}
-		if f.ContinueList(pod, everything, "own") != nil {
+		if f.BeginPage(pod, everything, wire.Protobuf, "own") != nil {
 			t.Error("a pod continued the node's list")
 		}
-		if f.ContinueList(kubelet, everything, "own") == nil {
+		if f.BeginPage(kubelet, everything, wire.Protobuf, "own") == nil {
 			t.Error("a pod's lists pushed out the node's")
 		}
 		time.Sleep(pauseTimeout)
 		synctest.Wait()
-		if len(f.paused.lists) != 0 {
+		if len(f.paused.lists)+len(f.paused.pages) != 0 {
 			t.Errorf("%d lists outlived their tokens", len(f.paused.lists))
 		}
 	})

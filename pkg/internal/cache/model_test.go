@@ -97,31 +97,37 @@ func (m *machine) write(t *rapid.T) {
 func (m *machine) beginList(t *rapid.T) {
 	p := &pagedList{query: rapid.SampledFrom(m.queries).Draw(t, "query"), rv: m.versionFrom(t, 1)}
 	p.rest = m.at(p.query, p.rv)
-	m.page(t, p, m.BeginList(kubelet, p.query, drawEncoding(t)))
+	m.page(t, p)
 }
 
 func (m *machine) nextPage(t *rapid.T) {
-	if len(m.lists) == 0 {
-		return
-	}
-	p := takeOne(t, &m.lists)
-	if l := m.ContinueList(kubelet, p.query, p.token); l != nil {
-		m.page(t, p, l)
+	if len(m.lists) > 0 {
+		m.page(t, takeOne(t, &m.lists))
 	}
 }
 
-func (m *machine) page(t *rapid.T, p *pagedList, l *List) {
+func (m *machine) page(t *rapid.T, p *pagedList) {
+	encoding := drawEncoding(t)
+	page := m.BeginPage(kubelet, p.query, encoding, p.token)
+	if page == nil {
+		return
+	}
 	n := len(p.rest) - rapid.IntRange(0, max(0, len(p.rest)-1)).Draw(t, "left over")
 	t.Logf("page of %s at %d: %v of %v", p.query, p.rv, n, p.rest)
-	m.fill(l, p.rest[:n])
-	if p.rest, p.token = p.rest[n:], ""; len(p.rest) > 0 {
-		p.token = p.rv.String() + "/" + strconv.Itoa(len(p.rest))
-	}
-	if rapid.IntRange(0, 7).Draw(t, "cut off") == 7 {
-		l.Abandon()
-	} else if !l.EndPage(headAt(p.rv, p.token)) {
-		l.Pause(p.token)
+	m.fillPage(page, encoding, p.rest[:n]...)
+	if rapid.IntRange(0, 3).Draw(t, "asked for again") == 3 {
 		m.lists = append(m.lists, p)
+	}
+	next := &pagedList{query: p.query, rv: p.rv, rest: p.rest[n:]}
+	switch {
+	case rapid.IntRange(0, 7).Draw(t, "cut off") == 7:
+		page.CutOff()
+	case len(next.rest) == 0:
+		page.End(headAt(p.rv, ""))
+	default:
+		next.token = p.rv.String() + "/" + strconv.Itoa(len(next.rest))
+		page.End(headAt(p.rv, next.token))
+		m.lists = append(m.lists, next)
 	}
 }
 

@@ -35,9 +35,13 @@ func (x *exchange) recordList(a *answer) error {
 		x.proxy.Cache.Allow(x.Identity, x.Query)
 	default:
 		a.tap = func(body io.Reader) {
-			page := listPage{exchange: x, encoding: encoding}
-			if page.record(a.header, endsWithClient{body}) != nil {
-				page.list.Abandon()
+			p := listPage{exchange: x, encoding: encoding}
+			switch err := p.record(a.header, endsWithClient{body}); {
+			case err == nil || p.page == nil:
+			case errors.Is(err, errNotStored):
+				p.page.Abandon()
+			default:
+				p.page.CutOff()
 			}
 		}
 	}
@@ -60,7 +64,7 @@ func (r endsWithClient) Read(p []byte) (int, error) {
 type listPage struct {
 	*exchange
 	encoding wire.Encoding
-	list     *cache.List
+	page     *cache.Page
 	form     request.Form
 }
 
@@ -75,11 +79,11 @@ func (p *listPage) record(header http.Header, body io.Reader) error {
 		if errors.Is(err, io.EOF) {
 			return p.end(items.Head)
 		}
-		if err == nil && p.list == nil {
+		if err == nil && p.page == nil {
 			err = p.begin(items.Head)
 		}
 		if err == nil {
-			err = p.list.Add(item)
+			err = p.page.Add(item)
 		}
 		if err != nil {
 			return err
@@ -94,19 +98,15 @@ func (p *listPage) begin(head wire.ListHead) error {
 		return errNotStored
 	}
 	p.form = form
-	if p.Continue == "" {
-		p.list = p.proxy.Cache.BeginList(p.client(), p.Query.In(form), p.encoding)
-	} else {
-		p.list = p.proxy.Cache.ContinueList(p.client(), p.Query.In(form), p.Continue)
-	}
-	if p.list == nil {
+	p.page = p.proxy.Cache.BeginPage(p.client(), p.Query.In(form), p.encoding, p.Continue)
+	if p.page == nil {
 		return errNotStored
 	}
 	return nil
 }
 
 func (p *listPage) end(head wire.ListHead) error {
-	if p.list == nil {
+	if p.page == nil {
 		if err := p.begin(head); err != nil {
 			return err
 		}
@@ -115,8 +115,6 @@ func (p *listPage) end(head wire.ListHead) error {
 	if form, ok := p.FormOf(head.Type); !ok || form != p.form {
 		return errNotStored
 	}
-	if !p.list.EndPage(head) {
-		p.list.Pause(head.Continue)
-	}
+	p.page.End(head)
 	return nil
 }
