@@ -5,9 +5,10 @@ import "time"
 // Status is /v1/status as an outside reader knows it. It is declared apart from
 // the product's own type, so that renaming a key there fails a test.
 type Status struct {
-	Version string `json:"version"`
-	Online  bool   `json:"online"`
-	Reason  string `json:"reason"`
+	Version string    `json:"version"`
+	Online  bool      `json:"online"`
+	Since   time.Time `json:"since"`
+	Reason  string    `json:"reason"`
 	Servers []struct {
 		Address   string `json:"address"`
 		Available bool   `json:"available"`

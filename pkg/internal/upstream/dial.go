@@ -43,7 +43,7 @@ func (s *server) hostPort() string {
 
 // connect returns a connection with room reserved for one request.
 func (s *server) connect(ctx context.Context, key connKey, exclusive bool, timeout time.Duration) (*conn, error) {
-	for started := now(); started.ago() < dialTimeout; {
+	for started := now(); max(started, s.pool.backlogged.load()).ago() < dialTimeout; {
 		if !exclusive {
 			if c := s.reserve(key); c != nil {
 				return c, nil

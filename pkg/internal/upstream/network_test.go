@@ -28,6 +28,8 @@ type fakeServer struct {
 
 	mu        sync.Mutex
 	roundTrip time.Duration
+	// downlink, if set, is what the server's bytes must pass.
+	downlink  *bottleneck
 	dropping  bool
 	dialError error
 	// stallDials leaves new connections unanswered, while the open ones go on working.
@@ -141,6 +143,23 @@ func (f *fakeServer) dial(ctx context.Context) (net.Conn, error) {
 	return near, nil
 }
 
+// bottleneck is a queue of unlimited depth before a slow link.
+type bottleneck struct {
+	bytesPerSecond int
+
+	mu   sync.Mutex
+	free time.Time
+}
+
+// pass returns when the bytes will be through.
+func (b *bottleneck) pass(size int) time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	wait := max(0, time.Until(b.free)) + time.Duration(size)*time.Second/time.Duration(b.bytesPerSecond)
+	b.free = time.Now().Add(wait)
+	return b.free
+}
+
 // pipeEnd is one end of a connection. Unlike net.Pipe it has a buffer and a delay, so a write never blocks.
 type pipeEnd struct {
 	link     *fakeServer
@@ -210,7 +229,11 @@ func (e *pipeEnd) send(data []byte) {
 	f := e.link
 	f.set(func() {
 		if !f.dropping && (slices.Contains(f.ends, e) || slices.Contains(f.ends, e.peer)) {
-			e.peer.incoming <- packet{data, time.Now().Add(f.roundTrip / 2)}
+			leaves := time.Now()
+			if f.downlink != nil && !slices.Contains(f.ends, e) {
+				leaves = f.downlink.pass(len(data))
+			}
+			e.peer.incoming <- packet{data, leaves.Add(f.roundTrip / 2)}
 		}
 	})
 }

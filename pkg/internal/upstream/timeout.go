@@ -5,6 +5,10 @@ import (
 	"time"
 )
 
+// queueCheckTime is how long before a timeout a ping looks for a queue: time for it to be overdue, and then for bytes
+// to arrive ahead of it.
+const queueCheckTime = 2 * replyTimeout
+
 // WithTimeout is context.WithTimeout for a wait on upstream. The time starts again whenever answers are seen to be held
 // up by a queue on the link, for maxQueueing at most. The context's cause is then context.DeadlineExceeded.
 func (p *Pool) WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
@@ -24,9 +28,8 @@ func (p *Pool) WithProgressTimeout(
 		return timeout - max(last, min(p.backlogged.load(), last+monotime(maxQueueing))).ago()
 	}
 	go func() {
-		for left() > 0 && sleep(ctx, left()-silenceTimeout) {
-			if left() <= silenceTimeout {
-				// A queue shows in the time that a ping takes.
+		for left() > 0 && sleep(ctx, left()-queueCheckTime) {
+			if left() <= queueCheckTime {
 				p.pingHTTP2()
 				sleep(ctx, left())
 			}
