@@ -71,7 +71,9 @@ func (s *server) stuckDial(key connKey) *dial {
 	s.mu.Lock()
 	d := s.dials[key]
 	s.mu.Unlock()
-	if d != nil && s.judgeSilence(d.waitingSince(), replyTimeout) != nil {
+	// During a silent outage any dial may have been lost, and waiting to find out would delay the recovery.
+	lost := !s.isAvailable() && s.heard.load().ago() >= replyTimeout
+	if d != nil && (lost || s.judgeSilence(d.waitingSince(), replyTimeout) != nil) {
 		return d
 	}
 	return nil
