@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -16,10 +17,18 @@ func TestFaultALargeStreamedListCrossesADeepQueue(t *testing.T) {
 	t.Parallel()
 	streamBehindADeepQueue(t, 2_500_000, func(f *fixture) {
 		newcomer := f.as(f.addAccount("late"))
-		go func() { _, _ = newcomer.try(http.MethodGet, "/version", nil) }()
-		// This connection is idle throughout, but for its pings.
+		answered := make(chan error)
+		go func() {
+			raw, err := newcomer.open(t.Context(), http.MethodGet, "/version", nil)
+			if err == nil {
+				err = errors.Join(equal("the newcomer's status", raw.StatusCode, http.StatusOK), raw.Body.Close())
+			}
+			answered <- err
+		}()
+		// This connection must outlast the ping of an idle one.
 		idle := f.node.watch(watching(f.nodePods(), "0"))
 		f.node.warm(f.nodePods())
+		check(t, <-answered)
 		idle.wantHeld()
 	})
 }

@@ -12,10 +12,17 @@ import (
 	"time"
 )
 
-// dialTimeout is generous, because a dial goes on after its request has been answered from the cache.
-const dialTimeout = 30 * time.Second
+const (
+	// dialTimeout is generous, because a dial goes on after its request has been answered from the cache.
+	dialTimeout = 30 * time.Second
+	// serverHandshakeTimeout is just under the 32 s after which the API server hangs up on an unfinished handshake.
+	serverHandshakeTimeout = 30 * time.Second
+)
 
-var errDialTimeout = fmt.Errorf("%w: it was not made in time", errBroken)
+var (
+	errDialTimeout = fmt.Errorf("%w: it was not made in time", errBroken)
+	errDialHeldUp  = fmt.Errorf("%w: a queue on the link held up its handshake for too long", errBroken)
+)
 
 // dial is a connection that is being made.
 type dial struct {
@@ -43,14 +50,18 @@ func (s *server) hostPort() string {
 
 // connect returns a connection with room reserved for one request.
 func (s *server) connect(ctx context.Context, key connKey, exclusive bool, timeout time.Duration) (*conn, error) {
-	for started := now(); max(started, s.pool.backlogged.load()).ago() < dialTimeout; {
+	for started := now(); s.pool.timeLeft(started, dialTimeout) > 0; {
 		if !exclusive {
 			if c := s.reserve(key); c != nil {
 				return c, nil
 			}
 		}
 		d := s.dialFor(key, exclusive)
-		if err := s.awaitDial(ctx, d, timeout); err != nil {
+		err := s.awaitDial(ctx, d, timeout)
+		if errors.Is(err, errDialHeldUp) {
+			continue
+		}
+		if err != nil {
 			if exclusive {
 				go d.discard()
 			}
@@ -171,6 +182,11 @@ func (s *server) establish(d *dial) (err error) {
 	err = secured.HandshakeContext(ctx)
 	if err == nil || isHandshakeAnswer(err) {
 		s.noteAnswer(hello)
+	}
+	if hello.ago() >= serverHandshakeTimeout && s.pool.backlogged.load() > hello {
+		// Even if this side has finished, the server has given up, and a write sent now would be lost.
+		c.close()
+		return errDialHeldUp
 	}
 	if err == nil {
 		err = c.start(s.pool.ctx, secured)

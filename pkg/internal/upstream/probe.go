@@ -22,8 +22,6 @@ const (
 	readyzTimeout = 30 * time.Second
 	// readyzInterval is the least time between the probes that slow requests start.
 	readyzInterval = 2 * time.Second
-	// serverHandshakeTimeout is just under the 32 s after which the API server hangs up on an unfinished handshake.
-	serverHandshakeTimeout = 30 * time.Second
 )
 
 // recoveryBackoff spaces the probes of an unavailable server by 5 s at most, jitter included.
@@ -136,30 +134,17 @@ func (s *server) probeUntilAvailable(outage *period) {
 
 // probe returns nil if the server is ready.
 func (s *server) probe(ctx context.Context, timeout, headStart time.Duration) error {
-	err := s.askReadyz(ctx, s.pool.options.Own(), timeout, headStart)
+	err := s.getReadyz(ctx, s.pool.options.Own(), timeout, headStart)
 	if errors.Is(err, errBroken) {
 		// The connection may have been stale, or broken by a caller who shares it, or its certificate may have been
 		// refused. So one that has none of these troubles decides.
-		err = s.askReadyz(ctx, Credential{Certificate: probeOnly}, timeout, 0)
+		err = s.getReadyz(ctx, Credential{Certificate: probeOnly}, timeout, 0)
 	}
 	if strings.Contains(tlsAlert(err), "certificate") {
 		// The server insists on a client certificate. Like a 401, that shows that it can be reached.
 		return nil
 	}
 	return err
-}
-
-// askReadyz asks again if a queue has held up a new connection for so long that the server has hung up on it.
-func (s *server) askReadyz(ctx context.Context, credential Credential, timeout, headStart time.Duration) error {
-	for first := now(); ; headStart = 0 {
-		started := now()
-		err := s.getReadyz(ctx, credential, timeout, headStart)
-		hungUp := errors.Is(err, errBroken) || errors.Is(err, errTLS)
-		heldUp := started.ago() >= serverHandshakeTimeout && s.pool.backlogged.load() > started
-		if !hungUp || !heldUp || first.ago() >= maxQueueing {
-			return err
-		}
-	}
 }
 
 func (s *server) getReadyz(ctx context.Context, credential Credential, timeout, headStart time.Duration) error {

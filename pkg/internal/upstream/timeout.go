@@ -23,10 +23,7 @@ func (p *Pool) WithProgressTimeout(
 	ctx, cancelCause := context.WithCancelCause(parent)
 	var progressed atomicMonotime
 	progressed.store(now())
-	left := func() time.Duration {
-		last := progressed.load()
-		return timeout - max(last, min(p.backlogged.load(), last+monotime(maxQueueing))).ago()
-	}
+	left := func() time.Duration { return p.timeLeft(progressed.load(), timeout) }
 	go func() {
 		for left() > 0 && sleep(ctx, left()-queueCheckTime) {
 			if left() <= queueCheckTime {
@@ -37,6 +34,10 @@ func (p *Pool) WithProgressTimeout(
 		cancelCause(context.DeadlineExceeded)
 	}()
 	return ctx, func() { progressed.store(now()) }, func() { cancelCause(nil) }
+}
+
+func (p *Pool) timeLeft(started monotime, timeout time.Duration) time.Duration {
+	return timeout - max(started, min(p.backlogged.load(), started+monotime(maxQueueing))).ago()
 }
 
 func (p *Pool) pingHTTP2() {
