@@ -16,7 +16,8 @@ const reviewTimeout = 30 * time.Second
 
 // WhoIs implements identity.Reviewer with a SelfSubjectReview.
 func (c Client) WhoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
-	ctx, cancel := c.Pool.WithTimeout(ctx, reviewTimeout)
+	// With the small window it shares the connection that the token's first request needs.
+	ctx, cancel := c.Pool.WithTimeout(upstream.WithSmallWindow(ctx), reviewTimeout)
 	defer cancel()
 	review, err := JSON[authenticationv1.SelfSubjectReview](ctx, c, Request{
 		Credential:  upstream.Credential{Token: token},
