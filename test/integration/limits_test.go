@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -18,8 +19,9 @@ import (
 const (
 	objectSizeLimit = 16 << 20
 	nestingLimit    = 1000
-	watchLimit      = 2048
-	requestLimit    = 512
+	watchLimit      = 256
+	requestLimit    = 128
+	stallLimit      = 30 * time.Second
 	pagedListLimit  = 32
 )
 

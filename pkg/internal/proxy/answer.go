@@ -39,6 +39,8 @@ type answer struct {
 	size int64
 	// tap, if set, reads the body while it is being sent.
 	tap func(io.Reader)
+	// reservation covers what is buffered of a body from upstream.
+	reservation *reservation
 	// plain is the decompressed body, once buffer has been called.
 	plain    []byte
 	buffered bool
@@ -73,8 +75,8 @@ func (a *answer) buffer() ([]byte, error) {
 	}
 	a.buffered = true
 	var raw bytes.Buffer
-	raw.Grow(int(min(max(a.size, 0), wire.MaxObjectSize)) + bytes.MinRead)
-	if _, err := raw.ReadFrom(io.LimitReader(a.body, wire.MaxObjectSize+1)); err != nil {
+	raw.Grow(int(min(max(a.size, 0), smallBuffer)) + bytes.MinRead)
+	if _, err := raw.ReadFrom(io.LimitReader(a.reservation.keeping(a.body), wire.MaxObjectSize+1)); err != nil {
 		return nil, err
 	}
 	if raw.Len() > wire.MaxObjectSize {
@@ -83,7 +85,10 @@ func (a *answer) buffer() ([]byte, error) {
 	}
 	a.body, a.size, a.plain = bytes.NewReader(raw.Bytes()), int64(raw.Len()), raw.Bytes()
 	if a.header.Get("Content-Encoding") != "" {
-		a.plain, _ = readPlain(a.header, &raw, wire.MaxObjectSize)
+		var err error
+		if a.plain, err = a.readPlain(&raw, wire.MaxObjectSize); isLimit(err) {
+			return nil, err
+		}
 	}
 	return a.plain, nil
 }
@@ -103,12 +108,12 @@ func (a *answer) object() (wire.Object, error) {
 }
 
 // readPlain decompresses a body of at most limit bytes.
-func readPlain(header http.Header, body io.Reader, limit int) ([]byte, error) {
-	plain, err := fetch.Decompressed(header, body)
+func (a *answer) readPlain(body io.Reader, limit int) ([]byte, error) {
+	plain, err := fetch.Decompressed(a.header, body)
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(plain, int64(limit)+1))
+	data, err := io.ReadAll(io.LimitReader(a.reservation.keeping(plain), int64(limit)+1))
 	switch {
 	case err != nil:
 		return nil, err

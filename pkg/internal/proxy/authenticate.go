@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -10,7 +9,7 @@ import (
 )
 
 // identifyTimeout bounds the wait for the cluster's check and the token's review. Both run beside the request, so they
-// are normally done, or one round trip from it.
+// are normally done, or one round trip from it. Time in which they may be queued behind other data does not count.
 const identifyTimeout = 10 * time.Second
 
 // authenticate reads the caller's credential. It never waits for upstream, so a new token is still unknown afterwards.
@@ -27,6 +26,10 @@ func (x *exchange) lookUpIdentity() {
 		who = identity.Identity{}
 	}
 	x.setIdentity(who, x.proxy.Identities.PodOf(x.caller))
+	if x.ticket != nil && x.class() != unprovenCaller {
+		// A pod's first watches must not take up the unproven callers' room for as long as they last.
+		x.ticket.prove(x.shares)
+	}
 }
 
 func (x *exchange) setIdentity(who identity.Identity, pod types.UID) {
@@ -37,26 +40,30 @@ func (x *exchange) setIdentity(who identity.Identity, pod types.UID) {
 func (x *exchange) known() bool { return x.Identity != "" }
 
 // awaitIdentity waits until upstream has said whose a new token is, and reports whether the caller is known.
-func (x *exchange) awaitIdentity() bool {
+func (x *exchange) awaitIdentity(learn func(identity.Caller) <-chan struct{}) bool {
 	if !x.known() {
-		ctx, cancel := context.WithTimeout(x.context(), identifyTimeout)
-		defer cancel()
-		x.proxy.Identities.Identify(ctx, x.caller)
+		x.await(learn(x.caller))
 		x.lookUpIdentity()
 	}
 	return x.known()
 }
 
+// await reports whether done was closed in time.
+func (x *exchange) await(done <-chan struct{}) bool {
+	ctx, cancel := x.proxy.Pool.WithTimeout(x.context(), identifyTimeout)
+	defer cancel()
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // awaitCluster waits until upstream is known to be the cluster that the cache is from, and reports whether it is.
 func (x *exchange) awaitCluster() bool {
-	if !x.proxy.Guard.IsChecked() {
-		select {
-		case <-x.proxy.Guard.Checked():
-		case <-time.After(identifyTimeout):
-			return false
-		case <-x.context().Done():
-			return false
-		}
+	if !x.proxy.Guard.IsChecked() && !x.await(x.proxy.Guard.Checked()) {
+		return false
 	}
 	// If it was another cluster, all tokens have just been forgotten.
 	x.lookUpIdentity()

@@ -37,7 +37,7 @@ func (x *exchange) answerOffline() error {
 		}
 	}
 	err := x.route.stored()
-	if _, ownAnswer := errors.AsType[*apierrors.StatusError](err); err == nil || ownAnswer || x.begun {
+	if _, ownAnswer := errors.AsType[*apierrors.StatusError](err); err == nil || ownAnswer || isLimit(err) || x.begun {
 		return err
 	}
 	if refusal := x.proxy.Replay.ReplayRefusal(&x.Call); refusal != nil {

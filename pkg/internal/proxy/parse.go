@@ -17,9 +17,16 @@ import (
 type exchange struct {
 	request.Call
 	proxy   *Proxy
-	w       http.ResponseWriter
+	w       *timedWriter
 	started time.Time
 	caller  identity.Caller
+	// headSize is that of the URL and the headers. body is nil if the request has none.
+	headSize int
+	body     *timedBody
+
+	// ticket is the request's part of its caller's limits, and reservation says how much of it the answer needs.
+	ticket      *ticket
+	reservation reservation
 
 	route route
 	// deliver takes an answer through the steps that follow resolve.
@@ -44,7 +51,16 @@ type exchange struct {
 }
 
 func (p *Proxy) parse(w http.ResponseWriter, r *http.Request) *exchange {
-	return &exchange{Call: request.Call{Info: request.Parse(r), HTTP: r}, proxy: p, w: w, started: time.Now()}
+	x := &exchange{Call: request.Call{HTTP: r}, proxy: p, w: newTimedWriter(w), started: time.Now()}
+	x.headSize, x.reservation.x = headSize(r), x
+	if x.headSize > smallHead {
+		// Long selectors take many times their size to parse, so that is left until the request has been admitted.
+		x.Info = request.Outline(r)
+	} else {
+		x.Info = request.Parse(r)
+	}
+	x.timeBody()
+	return x
 }
 
 func (x *exchange) context() context.Context { return x.HTTP.Context() }

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"net/http/httputil"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -53,16 +55,22 @@ type Proxy struct {
 	Options
 	reverseProxy *httputil.ReverseProxy
 	limiter      *limiter
+	loading      [callerClasses]*semaphore.Weighted
 }
 
 // New returns a Proxy.
 func New(options Options) *Proxy {
-	return &Proxy{Options: options, reverseProxy: newReverseProxy(options.Log), limiter: newLimiter()}
+	p := &Proxy{Options: options, reverseProxy: newReverseProxy(options.Log), limiter: newLimiter()}
+	for class := range p.loading {
+		p.loading[class] = semaphore.NewWeighted(maxLoading)
+	}
+	return p
 }
 
 // ServeHTTP is the pipeline. Each step has a file of its name.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := p.parse(w, r)
+	defer x.finish(r)
 	x.authenticate()
 	release, admitted := x.limit()
 	if !admitted {

@@ -25,7 +25,10 @@ func (x *exchange) record(a *answer) error {
 		x.proxy.Identities.Reject(token)
 		x.lookUpIdentity()
 	}
-	if !x.records() || !x.worthRecording(a) || !x.awaitCluster() || !x.awaitIdentity() {
+	if !x.records() || !x.worthRecording(a) || !x.awaitCluster() {
+		return nil
+	}
+	if !x.awaitIdentity(x.proxy.Identities.LearnAccepted) {
 		return nil
 	}
 	var refusal wire.Object
@@ -98,10 +101,12 @@ func (x *exchange) recordResponse(a *answer) error {
 		// A path that Holdfast does not know may turn out to be a stream, which must not be held up.
 		a.tap = func(body io.Reader) {
 			var err error
-			response.Body, err = readPlain(a.header, body, replay.MaxResponse)
+			response.Body, err = a.readPlain(body, replay.MaxResponse)
 			if err == nil || errors.Is(err, wire.ErrTooLarge) || errors.Is(err, wire.ErrMalformed) {
 				x.proxy.Replay.Record(&x.Call, response)
 			}
+			response.Body = nil
+			x.ticket.unreserve()
 		}
 		return nil
 	}

@@ -24,7 +24,8 @@ func (p *Proxy) Rehearse(
 		return request.Rehearsal{Code: http.StatusServiceUnavailable, Why: "it is malformed"}
 	}
 	x := p.parse(nil, r)
-	x.Rehearsal = true
+	x.Info, x.Rehearsal = request.Parse(r), true
+	defer x.finish(r)
 	x.setIdentity(who, pod)
 	var code int
 	var body bytes.Buffer

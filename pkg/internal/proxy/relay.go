@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
@@ -94,6 +95,9 @@ type transport struct{}
 
 func (transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := relayedOf(req)
+	if !x.ticket.hasLargeWindow() {
+		req = req.WithContext(upstream.WithSmallWindow(req.Context()))
+	}
 	return x.proxy.Pool.Do(req, x.caller.Credential, x.route.kind)
 }
 
@@ -103,7 +107,10 @@ func (x *exchange) received(resp *http.Response) error {
 		x.report(a)
 		return nil
 	}
-	a.body = x.meter(resp)
+	a.body, a.reservation = x.meter(resp), &x.reservation
+	if x.Verb == request.List {
+		a.body = a.reservation.streaming(a.body, a.header.Get("Content-Encoding") != "")
+	}
 	if x.addsGzip() && a.header.Get("Content-Encoding") == "gzip" && a.code != http.StatusNotModified {
 		plain, err := fetch.Decompressed(a.header, a.body)
 		if err != nil {
@@ -134,7 +141,12 @@ func (x *exchange) meter(resp *http.Response) io.Reader {
 	if name := x.Query.Resource; name.Plural != "" && resp.StatusCode < http.StatusMultipleChoices {
 		resource = strings.ToValidUTF8(name.String(), "?")
 	}
-	sent, received := x.proxy.Metrics.Traffic(x.UserAgent, resource)
+	// Nor does a caller whom upstream has turned away, who could otherwise use up the labels with made-up names.
+	client := x.UserAgent
+	if x.class() == unprovenCaller && resp.StatusCode >= http.StatusBadRequest {
+		client = "other"
+	}
+	sent, received := x.proxy.Metrics.Traffic(client, resource)
 	sent.Add(float64(max(0, x.HTTP.ContentLength)))
 	return meteredBody{resp.Body, received}
 }

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -35,7 +34,7 @@ func (x *exchange) parseEvents(a *answer) bool {
 			if err != nil {
 				return err
 			}
-			return readFrames(x.context(), encoding, plain, send)
+			return x.readFrames(encoding, plain, send)
 		},
 		Objects: func(visit func(wire.Item) error) error {
 			err := x.watchedObjects(encoding, visit)
@@ -49,9 +48,10 @@ func (x *exchange) parseEvents(a *answer) bool {
 	return true
 }
 
-func readFrames(ctx context.Context, encoding wire.Encoding, body io.Reader, send func(wire.Frame) error) error {
-	frames := wire.NewWatchReader(encoding, body)
-	for ctx.Err() == nil {
+func (x *exchange) readFrames(encoding wire.Encoding, body io.Reader, send func(wire.Frame) error) error {
+	frames := wire.NewWatchReader(encoding, x.reservation.keeping(body))
+	initial := x.WatchList && x.Bookmarks
+	for x.context().Err() == nil {
 		frame, event, err := frames.Next()
 		if errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrTooLarge) {
 			_, err = io.Copy(unparsedFrames(send), io.MultiReader(bytes.NewReader(frames.Unparsed()), body))
@@ -63,6 +63,8 @@ func readFrames(ctx context.Context, encoding wire.Encoding, body io.Reader, sen
 		if err := send(wire.Frame{Bytes: frame, Event: event, More: frames.HasFrame()}); err != nil {
 			return err
 		}
+		initial = initial && !event.EndsInitialEvents()
+		x.reservation.frameSent(initial)
 	}
 	return nil
 }

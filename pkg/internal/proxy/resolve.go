@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
@@ -25,8 +24,13 @@ func (x *exchange) resolve(deliver func(*answer) error) {
 		defer x.makeStoppable()()
 	}
 	var err error
-	if !x.resumeList() {
+	if !x.hasBodyStalled() && !x.resumeList() {
 		err = x.relay()
+	}
+	if x.hasBodyStalled() && !x.begun {
+		// Upstream acts on no request whose body it has not had whole.
+		x.refuse(bodyStalled())
+		return
 	}
 	if err != nil && !x.cutShort {
 		x.noteFailure(err)
@@ -42,7 +46,7 @@ func (x *exchange) resolve(deliver func(*answer) error) {
 	case err != nil && x.begun:
 		x.endWatch(err)
 	case err != nil && x.context().Err() == nil:
-		_ = deliver(responseAnswer(render.Status(x.Info, x.statusOf(err))))
+		_ = deliver(x.statusAnswer(x.statusOf(err)))
 	}
 }
 
@@ -62,6 +66,9 @@ func (x *exchange) noteFailure(err error) {
 	if _, ownAnswer := errors.AsType[*apierrors.StatusError](err); ownAnswer || x.context().Err() != nil {
 		return
 	}
+	if isLimit(err) && !x.changesObjects() {
+		return
+	}
 	x.lookUpIdentity()
 	x.outage, _ = errors.AsType[*upstream.OfflineError](err)
 	x.outcome.Offline, x.MaybeSent = true, x.outage == nil || x.outage.Sent
@@ -71,10 +78,14 @@ func (x *exchange) noteFailure(err error) {
 	}
 }
 
-// statusOf never sets Retry-After. With that, client-go would wait and retry ten times before its caller heard of it.
+// statusOf asks for a retry only at a limit, since client-go then tries ten times before its caller hears of it.
 func (x *exchange) statusOf(err error) metav1.Status {
 	if own, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return own.ErrStatus
+	}
+	// A write that upstream has taken must not be sent again.
+	if isLimit(err) && !x.changesObjects() {
+		return tooManyRequests(err)
 	}
 	if x.outage == nil {
 		return unavailable("the request failed on its way to the API server or back: %s", x.explain(err)).ErrStatus

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,15 +16,12 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-const (
-	// gzipAbove is the API server's own threshold.
-	gzipAbove = 128 << 10
-	// stallLimit ends a response whose client has stopped reading, since it may hold a read transaction open.
-	stallLimit = 30 * time.Second
-)
+// gzipAbove is the API server's own threshold.
+const gzipAbove = 128 << 10
 
 // respond is the only place where a response is written. After an error, nothing has been sent or cutShort is set.
 func (x *exchange) respond(a *answer) (err error) {
@@ -33,7 +31,7 @@ func (x *exchange) respond(a *answer) (err error) {
 	case a.events != nil:
 		x.writeEvents(a)
 	case a.objects != nil:
-		err = a.objects(a.transform, out.begin)
+		err = x.writeObjects(a, out)
 	case x.begun:
 		// Only events can follow a watch's initial objects. So the watch ends, and its client resumes it.
 	case a.source == fromUpstream:
@@ -44,7 +42,24 @@ func (x *exchange) respond(a *answer) (err error) {
 		err = a.copyBody(out.begin(a.header.Get("Content-Type"), int(a.size)))
 	}
 	x.cutShort = err != nil && out.begun
-	return err
+	return cmp.Or(out.refusal, err)
+}
+
+func (x *exchange) writeObjects(a *answer, out *bodyWriter) error {
+	if a.source != fromCache {
+		return a.objects(a.transform, out.begin)
+	}
+	// A watch goes on afterwards, with nothing buffered.
+	defer x.ticket.unreserve()
+	loaded, err := x.awaitRoomForStored()
+	if err != nil {
+		return err
+	}
+	defer loaded()
+	return a.objects(a.transform, func(contentType string, size int) io.Writer {
+		loaded()
+		return out.begin(contentType, size)
+	})
 }
 
 func (x *exchange) writeHeader(a *answer, contentType string) {
@@ -104,12 +119,12 @@ func (x *exchange) writeRelayed(a *answer) error {
 	return a.copyBody(out)
 }
 
-type flushingWriter struct{ w http.ResponseWriter }
+type flushingWriter struct{ w *timedWriter }
 
 func (f flushingWriter) Write(p []byte) (int, error) {
 	n, err := f.w.Write(p)
 	if err == nil {
-		err = http.NewResponseController(f.w).Flush()
+		err = f.w.FlushError()
 	}
 	return n, err
 }
@@ -151,16 +166,20 @@ func (x *exchange) endWatch(reason error) {
 
 // bodyWriter writes a body that Holdfast has encoded, and compresses it as the API server would.
 type bodyWriter struct {
-	x        *exchange
-	a        *answer
-	begun    bool
-	gzip     *gzip.Writer
-	deadline time.Time
+	x     *exchange
+	a     *answer
+	begun bool
+	gzip  *gzip.Writer
+	// refusal is set if the caller's budget has no room for the body.
+	refusal error
 }
 
 // begin implements render.Begin.
 func (b *bodyWriter) begin(contentType string, size int) io.Writer {
 	x := b.x
+	if b.refusal = b.reserve(size); b.refusal != nil {
+		return b
+	}
 	if x.Gzip && size > gzipAbove {
 		b.gzip, _ = gzip.NewWriterLevel(x.w, gzip.BestSpeed) // The level is valid.
 		x.w.Header().Set("Content-Encoding", "gzip")
@@ -181,10 +200,25 @@ func withVary(header http.Header) http.Header {
 	return header
 }
 
+// reserve covers a single object or document of Holdfast's own. That is in memory already, so waiting would save
+// nothing. All other answers have reserved before.
+func (b *bodyWriter) reserve(size int) error {
+	if size <= smallBuffer || b.a.source == fromUpstream || b.x.readsCollection() || b.x.ticket == nil {
+		return nil
+	}
+	if b.x.Gzip && size > gzipAbove {
+		return b.x.ticket.tryReserve(bufferCopies*size + gzipState)
+	}
+	return b.x.ticket.tryReserve(bufferCopies * size)
+}
+
 func (b *bodyWriter) Write(p []byte) (int, error) {
-	// A small write fits the connection's buffer, and the deadline need not move more than once a second.
-	if len(p) > 4<<10 && time.Until(b.deadline) < stallLimit-time.Second {
-		b.setDeadline(time.Now().Add(stallLimit))
+	// A watch does not say its size beforehand.
+	if b.refusal == nil && b.x.Verb == request.Watch {
+		b.refusal = b.reserve(len(p))
+	}
+	if b.refusal != nil {
+		return 0, b.refusal
 	}
 	if b.gzip != nil {
 		return b.gzip.Write(p)
@@ -192,16 +226,8 @@ func (b *bodyWriter) Write(p []byte) (int, error) {
 	return b.x.w.Write(p)
 }
 
-func (b *bodyWriter) setDeadline(deadline time.Time) {
-	b.deadline = deadline
-	_ = http.NewResponseController(b.x.w).SetWriteDeadline(deadline)
-}
-
 func (b *bodyWriter) close() {
 	if b.gzip != nil && !b.x.cutShort {
 		_ = b.gzip.Close()
-	}
-	if !b.deadline.IsZero() {
-		b.setDeadline(time.Time{})
 	}
 }

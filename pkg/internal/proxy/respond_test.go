@@ -21,18 +21,21 @@ func newTestExchange(t *testing.T, path string) (*exchange, *httptest.ResponseRe
 	p := New(Options{Metrics: noMetrics{}, Log: slog.New(slog.DiscardHandler), Stopping: t.Context()})
 	w := httptest.NewRecorder()
 	x := p.parse(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+	release, _ := x.limit()
+	t.Cleanup(release)
+	t.Cleanup(func() { x.finish(x.HTTP) })
 	t.Cleanup(x.makeStoppable())
 	return x, w
 }
 
-func relayedAnswer(contentType string, body io.Reader, size int64) *answer {
+func (x *exchange) relayedAnswer(contentType string, body io.Reader, size int64) *answer {
 	header := http.Header{"Content-Type": {contentType}}
-	return &answer{source: fromUpstream, code: http.StatusOK, header: header, body: body, size: size}
+	return &answer{source: fromUpstream, code: http.StatusOK, header: header, body: body, size: size, reservation: &x.reservation}
 }
 
 func TestTheTapFinishesBeforeTheClientHasTheLastByte(t *testing.T) {
 	x, w := newTestExchange(t, "/api/v1/things")
-	a := relayedAnswer(wire.MediaJSON, iotest.OneByteReader(strings.NewReader("whole")), 5)
+	a := x.relayedAnswer(wire.MediaJSON, iotest.OneByteReader(strings.NewReader("whole")), 5)
 	var tapped, sentMeanwhile string
 	a.tap = func(body io.Reader) {
 		data, _ := io.ReadAll(body)
@@ -45,7 +48,7 @@ func TestTheTapFinishesBeforeTheClientHasTheLastByte(t *testing.T) {
 
 func TestATapThatGivesUpCostsTheClientNothing(t *testing.T) {
 	x, w := newTestExchange(t, "/api/v1/things")
-	a := relayedAnswer(wire.MediaJSON, strings.NewReader("whole"), -1)
+	a := x.relayedAnswer(wire.MediaJSON, strings.NewReader("whole"), -1)
 	a.tap = func(body io.Reader) { _, _ = io.CopyN(io.Discard, body, 2) }
 	if err := x.respond(a); err != nil || w.Body.String() != "whole" {
 		t.Errorf("got %q, %v", w.Body, err)
@@ -55,7 +58,7 @@ func TestATapThatGivesUpCostsTheClientNothing(t *testing.T) {
 func TestABodyThatBreaksOffIsCutShort(t *testing.T) {
 	for _, tap := range []func(io.Reader){nil, func(body io.Reader) { _, _ = io.ReadAll(body) }} {
 		x, _ := newTestExchange(t, "/api/v1/things")
-		a := relayedAnswer(wire.MediaJSON, io.MultiReader(strings.NewReader("{"), iotest.ErrReader(io.ErrUnexpectedEOF)), -1)
+		a := x.relayedAnswer(wire.MediaJSON, io.MultiReader(strings.NewReader("{"), iotest.ErrReader(io.ErrUnexpectedEOF)), -1)
 		a.tap = tap
 		if err := x.respond(a); err == nil || !x.cutShort {
 			t.Errorf("with a tap: %t, the response ended cleanly: %v", tap != nil, err)
@@ -74,7 +77,7 @@ func TestAWatchEndsBetweenFrames(t *testing.T) {
 		"with a 410 when it expires":  {body: frame, want: `{"type":"ERROR"`, expire: true},
 	} {
 		x, w := newTestExchange(t, "/api/v1/things?watch=1")
-		a := relayedAnswer(wire.MediaJSON, strings.NewReader(c.body), -1)
+		a := x.relayedAnswer(wire.MediaJSON, strings.NewReader(c.body), -1)
 		x.parseEvents(a)
 		if c.expire {
 			a.events.Stop(wire.ErrExpired)

@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"net/http"
-
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -18,7 +16,7 @@ func (x *exchange) resumeList() (settled bool) {
 		return false
 	}
 	// A token that rotated while its client was down still has its identity's views.
-	if !x.awaitIdentity() {
+	if !x.awaitIdentity(x.proxy.Identities.Learn) {
 		return false
 	}
 	key := cache.Key{Identity: x.Identity, Query: x.Query}
@@ -55,7 +53,7 @@ func (x *exchange) resumeWatchList(read cache.Read) {
 	if err != nil {
 		return
 	}
-	_ = http.NewResponseController(x.w).Flush()
+	_ = x.w.FlushError()
 	x.HTTP = x.HTTP.Clone(x.context())
 	query := x.HTTP.URL.Query()
 	query.Del("sendInitialEvents")

@@ -53,10 +53,14 @@ func (x *exchange) parseObjects(a *answer) error {
 		return errUntransformable
 	}
 	raw := &boundedBuffer{}
+	a.body = a.reservation.keeping(a.body)
 	if err := a.copyBody(raw); err != nil {
 		return err
 	}
-	body, err := readPlain(a.header, &raw.buffer, maxTransformed)
+	body, err := a.readPlain(&raw.buffer, maxTransformed)
+	if isLimit(err) {
+		return err
+	}
 	if err != nil {
 		return errUntransformable
 	}

@@ -67,7 +67,7 @@ func TestWhatCannotBeTransformedIsNotSent(t *testing.T) {
 	} {
 		x, w := newTestExchange(t, c.path)
 		x.transformer = failingTransformer{}
-		a := relayedAnswer(c.contentType, strings.NewReader(c.body), -1)
+		a := x.relayedAnswer(c.contentType, strings.NewReader(c.body), -1)
 		err := x.transform(a)
 		if err == nil {
 			err = x.respond(a)

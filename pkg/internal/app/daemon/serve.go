@@ -15,6 +15,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
+	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 )
 
 // drainFor is how long requests in flight get to finish. Watches end at once.
@@ -26,15 +27,34 @@ type endpoint struct {
 	server   *http.Server
 }
 
+// stallLimit bounds a handshake, a request's head, and a connection's taking none of the bytes that wait for it.
+const stallLimit = 30 * time.Second
+
 func (d *daemon) newServer(handler http.Handler) *http.Server {
 	return &http.Server{
 		Handler:           handler,
-		ReadHeaderTimeout: 30 * time.Second,
+		ConnContext:       proxy.ConnContext,
+		MaxHeaderBytes:    proxy.MaxHeaderBytes,
+		ReadHeaderTimeout: stallLimit,
 		IdleTimeout:       5 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(d.Log.Handler(), slog.LevelDebug),
-		// kubelet has a watch for each Secret and ConfigMap.
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1000},
+		HTTP2: &http.HTTP2Config{
+			// kubelet has a watch for each Secret and ConfigMap.
+			MaxConcurrentStreams: 1000,
+			// Each connection keeps a buffer as large as its largest frame.
+			MaxReadFrameSize: 16 << 10,
+			// This is far below the connection's 1 MiB, so that one body which waits for upstream holds up no other.
+			MaxReceiveBufferPerStream: 64 << 10,
+			WriteByteTimeout:          stallLimit,
+		},
 	}
+}
+
+// newAdminServer serves the admin port, whose requests and answers are all small.
+func (d *daemon) newAdminServer(handler http.Handler) *http.Server {
+	server := d.newServer(handler)
+	server.MaxHeaderBytes, server.ReadTimeout, server.WriteTimeout = 16<<10, stallLimit, stallLimit
+	return server
 }
 
 func listen(ctx context.Context, address string) (net.Listener, error) {
@@ -101,11 +121,12 @@ func (d *daemon) endpoints(ctx context.Context) (endpoints []endpoint, err error
 	handler := admin.NewHandler(admin.Options{
 		Status: d.status, Metrics: d.metrics.Handler(), Manager: d.manager, Ready: ready,
 	})
-	return append(endpoints, endpoint{listener, d.newServer(handler)}), nil
+	return append(endpoints, endpoint{proxy.LimitIdle(listener), d.newAdminServer(handler)}), nil
 }
 
 // serve starts the controllers and the servers, and shuts the servers down when ctx ends or one of them fails.
 func (d *daemon) serve(ctx context.Context) error {
+	limitMemory()
 	if err := d.manager.Start(ctx, controller.BeforeServing); err != nil {
 		return err
 	}
@@ -121,7 +142,7 @@ func (d *daemon) serve(ctx context.Context) error {
 		secure := e.server.TLSConfig != nil
 		go func() {
 			if secure {
-				failed <- e.server.ServeTLS(batchingListener{e.listener}, "", "")
+				failed <- e.server.ServeTLS(proxy.LimitIdle(batchingListener{e.listener}), "", "")
 			} else {
 				failed <- e.server.Serve(e.listener)
 			}

@@ -59,6 +59,11 @@ func parseAccept(header string, tableForm Form) []Format {
 	if header == "" {
 		header = wire.MediaJSON
 	}
+	// Parsing takes many times the size, and real clients send a few hundred bytes.
+	const maxAccept = 8 << 10
+	if len(header) > maxAccept {
+		return nil
+	}
 	var formats []Format
 	for _, clause := range goautoneg.ParseAccept(header) {
 		format := Format{Encoding: wire.JSON, Form: Whole}

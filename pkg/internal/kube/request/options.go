@@ -1,6 +1,7 @@
 package request
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -133,6 +134,10 @@ func (info *Info) parseSelectors(values url.Values) {
 		if labelSelector+fieldSelector != "" {
 			info.Unsupported = "it has both a name in its path and a selector"
 		}
+		return
+	}
+	if len(labelSelector)+len(fieldSelector) > info.maxSelectors {
+		info.Unsupported = fmt.Sprintf("its selectors are longer than %d KiB", maxSelectors>>10)
 		return
 	}
 	var err error

@@ -57,16 +57,29 @@ type Info struct {
 	Invalid *apierrors.StatusError
 	// Unsupported, if set, says why the answer can be neither stored nor given from the cache.
 	Unsupported string
+
+	// maxSelectors is the size above which the selectors are left out of Query.
+	maxSelectors int
 }
+
+// maxSelectors bounds a request's two selectors together. Parsing them takes many times their size, and they are a
+// part of their view's key, which stays in memory.
+const maxSelectors = 64 << 10
 
 // Parse never fails, because even a malformed request is relayed while the link is up. It sets Invalid or Unsupported
 // instead.
-func Parse(r *http.Request) *Info {
+func Parse(r *http.Request) *Info { return parse(r, maxSelectors) }
+
+// Outline is Parse at a cost that does not grow with the selectors. A request that has any is Unsupported.
+func Outline(r *http.Request) *Info { return parse(r, 0) }
+
+func parse(r *http.Request, maxSelectors int) *Info {
 	info := &Info{
-		Verb:      Other,
-		UserAgent: programName(r.UserAgent()),
-		Gzip:      acceptsGzip(r.Header.Get("Accept-Encoding")),
-		Upgrade:   r.Header.Get("Upgrade") != "",
+		maxSelectors: maxSelectors,
+		Verb:         Other,
+		UserAgent:    programName(r.UserAgent()),
+		Gzip:         acceptsGzip(r.Header.Get("Accept-Encoding")),
+		Upgrade:      r.Header.Get("Upgrade") != "",
 	}
 	for name := range r.Header {
 		if strings.HasPrefix(name, "Impersonate-") {

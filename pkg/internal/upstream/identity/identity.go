@@ -4,7 +4,6 @@
 package identity
 
 import (
-	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/base64"
@@ -86,18 +85,6 @@ func (r Registry) Known(c Caller) (Identity, bool) {
 		return c.identity, c.identity.ID != ""
 	}
 	return r.lookup(c)
-}
-
-// Identify returns the caller's identity, and waits for upstream to tell it if need be.
-func (r Registry) Identify(ctx context.Context, c Caller) (Identity, bool) {
-	if who, ok := r.Known(c); ok || c.hash == "" {
-		return who, ok
-	}
-	select {
-	case <-r.Learn(c):
-	case <-ctx.Done():
-	}
-	return r.Known(c)
 }
 
 // Credential returns what Holdfast may use on an identity's behalf. For a token

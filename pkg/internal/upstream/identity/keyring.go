@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
@@ -32,6 +33,8 @@ type Keyring struct {
 	// reading serializes access to the sources, so that a slow disk delays no caller whose certificate is known.
 	reading sync.Mutex
 	sources []*source
+	// refreshes counts the looks at the sources that have begun.
+	refreshes atomic.Uint64
 
 	mu    sync.Mutex
 	pairs []*pair

@@ -49,9 +49,15 @@ func (k *Keyring) warnOfExpiry() {
 	}
 }
 
+// refresh returns once the files have been looked at since it was called. Callers that wait together share one look, so
+// a flood of unknown certificates does not put a queue in front of one that has just been rotated.
 func (k *Keyring) refresh() {
+	before := k.refreshes.Load()
 	k.reading.Lock()
 	defer k.reading.Unlock()
+	if !k.refreshes.CompareAndSwap(before, before+1) {
+		return
+	}
 	for _, s := range k.sources {
 		changed := !slices.EqualFunc(s.seen, stat(s.files), sameFile)
 		if !changed && !s.failed {

@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
@@ -23,9 +22,6 @@ type Tokens struct {
 	reviewer Reviewer
 	// lastContact is upstream's time when the link was last up.
 	lastContact func() time.Time
-	reviews     singleflight.Group
-	// reviewing has an element for each review under way.
-	reviewing chan struct{}
 
 	mu sync.Mutex
 	// rows is keyed by a token's hash, and counts by an identity's ID.
@@ -35,6 +31,9 @@ type Tokens struct {
 	// presented has the latest token that each identity has sent, in memory only.
 	presented   map[string]Caller
 	onPresented func(id string)
+	// reviews has a channel for each token whose review is under way, and reviewing counts them.
+	reviews   map[string]chan struct{}
+	reviewing map[reviewCause]int
 }
 
 type tokenRow struct {
@@ -51,7 +50,8 @@ type tokenRow struct {
 func NewTokens(s *store.Store, reviewer Reviewer, lastContact func() time.Time) *Tokens {
 	t := &Tokens{
 		table: store.NewTable[tokenRow](s, "tokens"), reviewer: reviewer, lastContact: lastContact,
-		rows: map[string]tokenRow{}, counts: map[string]int{}, reviewing: make(chan struct{}, maxReviews),
+		rows: map[string]tokenRow{}, counts: map[string]int{},
+		reviews: map[string]chan struct{}{}, reviewing: map[reviewCause]int{},
 		presented: map[string]Caller{}, onPresented: func(string) {},
 	}
 	t.table.Load(func(hash string, row tokenRow) {
@@ -129,13 +129,6 @@ func (t *Tokens) Users() map[string]string {
 		users[row.Identity.ID] = row.Identity.Name
 	}
 	return users
-}
-
-func (t *Tokens) has(hash string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, ok := t.rows[hash]
-	return ok
 }
 
 // add makes room by forgetting the oldest tokens. A node identity's give way only to its own.

@@ -45,7 +45,7 @@ func startTokens(t *testing.T, dir string, review reviewerFunc) *tokenNode {
 }
 
 func (n *tokenNode) online(token string) string {
-	who, _ := n.Identify(n.t.Context(), n.Caller(nil, bearer(token)))
+	who, _ := n.identify(n.Caller(nil, bearer(token)))
 	return who.ID
 }
 
@@ -115,7 +115,7 @@ func TestAnOddAuthorizationHeaderProvesNothing(t *testing.T) {
 	n := startTokens(t, t.TempDir(), byPrefix)
 	n.online("u")
 	for _, values := range [][]string{{"Basic u"}, {"Bearer"}, {"Bearer  u"}, {"Bearer u x"}, {"Bearer u", "Bearer v"}, {""}} {
-		if who, ok := n.Identify(t.Context(), n.Caller(nil, http.Header{"Authorization": values})); ok {
+		if who, ok := n.identify(n.Caller(nil, http.Header{"Authorization": values})); ok {
 			t.Errorf("%q passes for %+v", values, who)
 		}
 	}
@@ -147,7 +147,7 @@ func TestRequestsWithOneTokenShareOneReview(t *testing.T) {
 			return byPrefix(ctx, token)
 		})
 		var requests sync.WaitGroup
-		for range 2 * maxReviews {
+		for range 2 * maxReviews[whenPresented] {
 			requests.Go(func() {
 				if n.online("u") == "" {
 					t.Error("a request did not wait for the review")
@@ -162,23 +162,35 @@ func TestRequestsWithOneTokenShareOneReview(t *testing.T) {
 	})
 }
 
-func TestReviewsThatHangAreBoundedAndEnd(t *testing.T) {
+func TestMadeUpTokensAreBoundedAndKeepNoRealOneFromBeingLearned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := startTokens(t, t.TempDir(), func(ctx context.Context, _ string) (authenticationv1.UserInfo, error) {
-			<-ctx.Done()
-			return authenticationv1.UserInfo{}, ctx.Err()
+		var hanging atomic.Int32
+		n := startTokens(t, t.TempDir(), func(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
+			if token == "accepted" || token == "issued" {
+				return byPrefix(ctx, token)
+			}
+			hanging.Add(1)
+			time.Sleep(time.Second)
+			return authenticationv1.UserInfo{}, context.DeadlineExceeded
 		})
-		for i := range 2 * maxReviews {
-			n.LearnIssued(strconv.Itoa(i))
-			synctest.Wait()
+		for i := range 1000 {
+			n.Learn(tokenCaller(strconv.Itoa(i)))
 		}
-		if len(n.reviewing) != maxReviews {
-			t.Errorf("%d reviews are under way", len(n.reviewing))
-		}
-		<-n.LearnIssued("0")
+		<-n.LearnAccepted(tokenCaller("accepted"))
+		<-n.LearnIssued("issued")
 		synctest.Wait()
-		if len(n.reviewing)+len(n.rows) != 0 {
-			t.Errorf("%d reviews and %d tokens are left", len(n.reviewing), len(n.rows))
+		if int(hanging.Load()) != maxReviews[whenPresented] || !n.counts("accepted") || !n.counts("issued") {
+			t.Errorf("%d reviews hang, and %d tokens were learned", hanging.Load(), len(n.rows))
+		}
+		<-n.Learn(tokenCaller("0"))
+		synctest.Wait()
+		if len(n.reviews) != 0 || n.reviewing[whenPresented] != 0 || len(n.rows) != 2 {
+			t.Errorf("%d reviews and %d tokens are left", len(n.reviews), len(n.rows))
 		}
 	})
+}
+
+func (r Registry) identify(c Caller) (Identity, bool) {
+	<-r.Learn(c)
+	return r.Known(c)
 }
