@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
@@ -124,23 +123,7 @@ func (op awaitItems) Done(outcome store.Outcome) { op.readable <- outcome.IsVisi
 
 // Scan visits one view's items, whoever may read them, and returns its version.
 func (c *Cache) Scan(key Key, visit func(wire.Meta, wire.Item)) (rv wire.RV, err error) {
-	var stored *view
-	c.catalog.update(key, func(_ *family, v *view) {
-		if v.stored != nil {
-			stored = v
-		}
-	})
-	if stored == nil {
-		return 0, errNeverStored
-	}
-	err = c.store.Read(func(tx *store.Tx) error {
-		s, err := stored.readSnapshot(tx)
-		if err != nil {
-			return err
-		}
-		if s == nil {
-			return errNeverStored
-		}
+	err = c.readView(key, func(tx *store.Tx, s *snapshot) error {
 		rv = s.RV
 		return s.Items.Scan(tx, func(_ []byte, item wire.Item) error {
 			meta, err := metaOf(item, key.Query.Form)
@@ -148,9 +131,6 @@ func (c *Cache) Scan(key Key, visit func(wire.Meta, wire.Item)) (rv wire.RV, err
 			return err
 		})
 	})
-	if errors.Is(err, store.ErrDamaged) {
-		c.catalog.reportDamage(stored)
-	}
 	return rv, err
 }
 

@@ -44,8 +44,7 @@ func (r *reading) object() error {
 		if !proves && !wouldHold(s.query(), present, r.mapping) {
 			continue
 		}
-		// A damaged key would hide the object, so absence takes a full scan.
-		if s.Items.Scan(r.tx, func([]byte, wire.Item) error { return nil }) != nil {
+		if s.Items.VerifyAbsence(r.tx, key) != nil {
 			return r.foundDamage(s)
 		}
 		outdated = true

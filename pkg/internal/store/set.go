@@ -65,8 +65,8 @@ func (tx *Tx) decryptItem(bucket, key, encrypted []byte) (wire.Item, error) {
 	return wire.Item{Encoding: wire.Encoding(value[0]), Raw: value[1:]}, nil
 }
 
-// Get returns an item that is valid until the transaction next reads. Only
-// Scan can prove that a key is absent.
+// Get returns an item that is valid until the transaction next reads. It takes VerifyAbsence to prove that a key
+// is absent.
 func (s *Set) Get(tx *Tx, key string) (item wire.Item, found bool, err error) {
 	bucket := s.bucket(tx)
 	if bucket == nil {
@@ -92,12 +92,13 @@ func (s *Set) Put(tx *Tx, key string, item wire.Item) (oldSize int, err error) {
 	}
 	// Lists arrive sorted, so full pages stay full.
 	bucket.FillPercent = 1
-	old := tx.lookUp(bucket, rawKey)
+	before, old := s.Summary, tx.lookUp(bucket, rawKey)
 	if old != nil {
 		s.tally(old, -1)
 	}
 	encrypted := tx.encrypt(name, rawKey, []byte{byte(item.Encoding)}, item.Raw)
 	s.tally(encrypted, 1)
+	s.noteWrite(tx, keyWrite{before: before, key: key, had: old != nil, has: true})
 	return rawSize(old), tx.replace(bucket, rawKey, old, encrypted)
 }
 
@@ -108,11 +109,12 @@ func (s *Set) Delete(tx *Tx, key string) (oldSize int, err error) {
 		return 0, nil
 	}
 	rawKey := []byte(key)
-	old := tx.lookUp(bucket, rawKey)
+	before, old := s.Summary, tx.lookUp(bucket, rawKey)
 	if old == nil {
 		return 0, nil
 	}
 	s.tally(old, -1)
+	s.noteWrite(tx, keyWrite{before: before, key: key, had: true})
 	return rawSize(old), tx.replace(bucket, rawKey, old, nil)
 }
 
@@ -120,6 +122,7 @@ func (s *Set) Delete(tx *Tx, key string) (oldSize int, err error) {
 func (tx *Tx) DropSet(id string) {
 	if id != "" {
 		tx.store.verified.Delete(id)
+		tx.store.journals.byID.Delete(id)
 		tx.op.dropped = append(tx.op.dropped, []byte(setPrefix+id))
 	}
 }

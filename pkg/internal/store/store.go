@@ -52,6 +52,7 @@ type Store struct {
 	// verified holds the IDs of the sets for which Set.IsVerified is true.
 	verified  sync.Map
 	lastIndex atomic.Pointer[index]
+	journals  journals
 	footprint footprint
 	writeQueue
 }
