@@ -46,7 +46,11 @@ func podStatus(ready bool, ips ...string) corev1.PodStatus {
 }
 
 func newSite(t *testing.T, publishNotReady bool, flags ...string) site {
-	s := site{fixture: start(t, flags...), pod: &corev1.Pod{}}
+	return start(t, flags...).addSite(publishNotReady)
+}
+
+func (f *fixture) addSite(publishNotReady bool) site {
+	s := site{fixture: f, pod: &corev1.Pod{}}
 	s.create("/api/v1/nodes", &corev1.Node{ObjectMeta: named(s.ns)})
 	s.create(s.path("services"), &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{
 		ClusterIP: "None", Selector: map[string]string{"app": "web"}, PublishNotReadyAddresses: publishNotReady,

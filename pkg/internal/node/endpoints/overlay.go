@@ -66,8 +66,9 @@ type Options struct {
 	Cache    *cache.Cache
 	NodeName func() string
 	BootID   string
-	// Changed is called, with no lock held, when the overlay's edits may have changed.
-	Changed func()
+	// Changed is called, with no lock held, when the edits may have changed for the endpoints of the pods with these
+	// UIDs. With no UID, they may have for any endpoint.
+	Changed func(uids ...string)
 }
 
 // Overlay tracks the status of the local pods, and edits their endpoints to match.
@@ -115,9 +116,26 @@ func (o *Overlay) update(change func(*state) bool) {
 		o.table.Put(rowKey, next)
 	}
 	o.mu.Unlock()
-	if changed && (previous.Active || next.Active) {
+	switch {
+	case !changed || !previous.Active && !next.Active:
+	case previous.Active != next.Active || previous.Rebooted != next.Rebooted:
 		o.options.Changed()
+	default:
+		if uids := next.podsChangedSince(previous); uids != nil {
+			o.options.Changed(uids...)
+		}
 	}
+}
+
+// podsChangedSince returns the UIDs of the pods whose endpoints may be edited differently. Pods leave the state only
+// when the overlay ends.
+func (s *state) podsChangedSince(previous *state) (uids []string) {
+	for uid, pod := range s.Pods {
+		if was, known := previous.Pods[uid]; !known || was.Synced != pod.Synced || !was.equal(pod.podStatus) {
+			uids = append(uids, string(uid))
+		}
+	}
+	return uids
 }
 
 // SetOnline takes the state of the link. It must be told of an outage before anything is answered from the cache.
@@ -217,7 +235,9 @@ func (o *Overlay) Run(ctx context.Context) {
 			return
 		case <-o.wake:
 		case <-tick:
-			o.update(o.expire)
+			if o.update(o.expire); !o.current.Load().Active {
+				o.services.clear()
+			}
 		}
 	}
 }
@@ -260,7 +280,6 @@ func (o *Overlay) expire(s *state) bool {
 	}
 	if !waiting || time.Since(o.onlineSince) > lingerFor {
 		*s = state{BootID: s.BootID}
-		o.services.clear()
 		return true
 	}
 	return changed

@@ -18,7 +18,7 @@ import (
 
 func optionsFor(c *nodetest.Cache, bootID string) Options {
 	nodeName := func() string { return "here" }
-	return Options{Store: c.Store, Cache: c.Cache, NodeName: nodeName, BootID: bootID, Changed: func() {}}
+	return Options{Store: c.Store, Cache: c.Cache, NodeName: nodeName, BootID: bootID, Changed: func(...string) {}}
 }
 
 // during runs an overlay, in the given boot, for as long as use takes.

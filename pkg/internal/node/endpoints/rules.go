@@ -27,17 +27,45 @@ func (o *Overlay) Rules() []rewrite.Rule {
 	return []rewrite.Rule{{
 		Name: rewrite.LocalEndpoints, Kind: "EndpointSlice",
 		Resource: request.Resource{Group: discoveryv1.GroupName, Version: "v1", Plural: "endpointslices"},
-		Active:   active, Prepare: o.services.refresh, Edit: rewrite.Editing(o.editSlice),
+		Active:   active, Prepare: o.services.refresh,
+		Inputs: rewrite.InputsOf(o.podsOfSlice), Edit: rewrite.Editing(o.editSlice),
 	}, {
 		Name: rewrite.LocalEndpoints, Kind: "Endpoints",
 		Resource: request.Core("endpoints"),
-		Active:   active, Prepare: o.services.refresh, Edit: rewrite.Editing(o.editEndpoints),
+		Active:   active, Prepare: o.services.refresh,
+		Inputs: rewrite.InputsOf(o.podsOfEndpoints), Edit: rewrite.Editing(o.editEndpoints),
 	}}
+}
+
+// mayBeLocal reports whether an endpoint is that of a pod, and is not known to be on another node.
+func (o *Overlay) mayBeLocal(node *string, target *corev1.ObjectReference) bool {
+	return target != nil && target.Kind == "Pod" && (ptr.Deref(node, "") == "" || *node == o.options.NodeName())
+}
+
+func (o *Overlay) podsOfSlice(slice *discoveryv1.EndpointSlice) (uids []string) {
+	for _, e := range slice.Endpoints {
+		if o.mayBeLocal(e.NodeName, e.TargetRef) {
+			uids = append(uids, string(e.TargetRef.UID))
+		}
+	}
+	return uids
+}
+
+//nolint:staticcheck // Endpoints are deprecated, and older CoreDNS and others still read them.
+func (o *Overlay) podsOfEndpoints(endpoints *corev1.Endpoints) (uids []string) {
+	for _, subset := range endpoints.Subsets {
+		for _, a := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
+			if o.mayBeLocal(a.NodeName, a.TargetRef) {
+				uids = append(uids, string(a.TargetRef.UID))
+			}
+		}
+	}
+	return uids
 }
 
 // localStatus returns the status of the pod behind an endpoint, or false if the endpoint is to stay as it is.
 func (o *Overlay) localStatus(s *state, node *string, target *corev1.ObjectReference) (podStatus, bool) {
-	if target == nil || target.Kind != "Pod" {
+	if !o.mayBeLocal(node, target) {
 		return podStatus{}, false
 	}
 	if pod, known := s.Pods[target.UID]; known {

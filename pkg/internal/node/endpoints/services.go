@@ -1,12 +1,9 @@
 package endpoints
 
 import (
-	"maps"
 	"sync"
-	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -14,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// service is what the edits need to know of a Service.
+// service is what the edits need to know of a Service. The zero value stands for none.
 type service struct {
 	rv                             wire.RV
 	hasSelector, publishesNotReady bool
@@ -23,16 +20,20 @@ type service struct {
 // serviceIndex keeps the cached Services in memory, because an edit may not read the cache. It draws on the views of
 // every identity, since kubelet's list leaves out headless Services.
 type serviceIndex struct {
-	cache   *cache.Cache
-	current atomic.Pointer[serviceSnapshot]
+	cache *cache.Cache
 	// loading keeps the many watches that one change wakes from each decoding the same Services.
 	loading sync.Mutex
+	// mu is never held while the cache is read, since an edit waits for it inside a read transaction. Changing the map
+	// of views, or of a view's Services, takes both locks.
+	mu    sync.RWMutex
+	views map[cache.Key]*serviceView
 }
 
-// serviceSnapshot is never changed once it is published.
-type serviceSnapshot struct {
-	views    map[cache.Key]viewVersion
-	services map[types.NamespacedName]service
+// serviceView is the Services of one view, by namespace/name.
+type serviceView struct {
+	version  viewVersion
+	cursor   cache.Cursor
+	services map[string]service
 }
 
 // viewVersion differs whenever a view's items do. It includes their count because a 404 has no resourceVersion.
@@ -42,53 +43,98 @@ type viewVersion struct {
 }
 
 func newServiceIndex(c *cache.Cache) *serviceIndex {
-	index := &serviceIndex{cache: c}
-	index.clear()
-	return index
+	return &serviceIndex{cache: c, views: map[cache.Key]*serviceView{}}
 }
 
-func (i *serviceIndex) clear() { i.current.Store(&serviceSnapshot{}) }
-
-// get returns the newest copy of a Service that the last refresh found. It neither reads the cache nor waits.
-func (i *serviceIndex) get(namespace, name string) (service, bool) {
-	s, found := i.current.Load().services[types.NamespacedName{Namespace: namespace, Name: name}]
-	return s, found
-}
-
-// refresh reads the store only if a view of Services has changed, and then decodes only the Services that have.
-func (i *serviceIndex) refresh() {
-	views := map[cache.Key]viewVersion{}
-	for _, e := range i.cache.Entries() {
-		if q := e.Key.Query; q.Resource == request.Core("services") && q.Form == request.Whole && e.Stored && !e.Denied {
-			views[e.Key] = viewVersion{e.Changed, e.Count}
-		}
-	}
+func (i *serviceIndex) clear() {
 	i.loading.Lock()
 	defer i.loading.Unlock()
-	previous := i.current.Load()
-	if maps.Equal(views, previous.views) {
-		return
-	}
-	services := map[types.NamespacedName]service{}
-	for key := range views {
-		_, err := i.cache.Scan(key, func(meta wire.Meta, item wire.Item) {
-			name := types.NamespacedName{Namespace: meta.Namespace, Name: meta.Name}
-			if other, found := services[name]; found && other.rv >= meta.RV {
-				return
-			}
-			if known, found := previous.services[name]; found && known.rv == meta.RV {
-				services[name] = known
-				return
-			}
-			var decoded corev1.Service
-			if err := scheme.Decode(item, &decoded); err == nil {
-				services[name] = service{meta.RV, len(decoded.Spec.Selector) > 0, decoded.Spec.PublishNotReadyAddresses}
-			}
-		})
-		if err != nil {
-			// The next refresh then tries this view again.
-			delete(views, key)
+	i.keepOnly(nil)
+}
+
+// get returns the newest copy of a Service that the last refresh found. It does not read the cache.
+func (i *serviceIndex) get(namespace, name string) (service, bool) {
+	newest := i.newest(wire.Meta{Namespace: namespace, Name: name}.Key())
+	return newest, newest.rv != 0
+}
+
+func (i *serviceIndex) newest(key string) (newest service) {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	for _, view := range i.views {
+		if s := view.services[key]; s.rv > newest.rv {
+			newest = s
 		}
 	}
-	i.current.Store(&serviceSnapshot{views, services})
+	return newest
+}
+
+// refresh reads the store only if a view of Services has changed, and then only the Services that have.
+func (i *serviceIndex) refresh() {
+	i.loading.Lock()
+	defer i.loading.Unlock()
+	usable := map[cache.Key]bool{}
+	for _, e := range i.cache.EntriesOf(request.Core("services")) {
+		if e.Key.Query.Form == request.Whole && e.Stored && !e.Denied {
+			usable[e.Key] = i.load(e.Key, viewVersion{e.Changed, e.Count}) == nil
+		}
+	}
+	i.keepOnly(usable)
+}
+
+func (i *serviceIndex) load(key cache.Key, version viewVersion) error {
+	view := i.views[key]
+	if view == nil {
+		view = &serviceView{services: map[string]service{}}
+	} else if view.version == version {
+		return nil
+	}
+	changed := map[string]service{}
+	whole, err := i.cache.ScanChanges(key, &view.cursor, func(name string, item wire.Item) {
+		changed[name] = i.decode(name, item)
+	})
+	if err != nil {
+		return err
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	view.version, i.views[key] = version, view
+	if whole {
+		view.services = changed
+		return nil
+	}
+	for name, s := range changed {
+		if s.rv == 0 {
+			delete(view.services, name)
+		} else {
+			view.services[name] = s
+		}
+	}
+	return nil
+}
+
+// decode reuses what another view has given for the same version of the Service.
+func (i *serviceIndex) decode(key string, item wire.Item) service {
+	meta, err := item.Meta()
+	if err != nil || item.Raw == nil {
+		return service{}
+	}
+	if known := i.newest(key); known.rv == meta.RV {
+		return known
+	}
+	var decoded corev1.Service
+	if scheme.Decode(item, &decoded) != nil {
+		return service{}
+	}
+	return service{meta.RV, len(decoded.Spec.Selector) > 0, decoded.Spec.PublishNotReadyAddresses}
+}
+
+func (i *serviceIndex) keepOnly(usable map[cache.Key]bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for key := range i.views {
+		if !usable[key] {
+			delete(i.views, key)
+		}
+	}
 }

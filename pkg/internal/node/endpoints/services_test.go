@@ -2,10 +2,14 @@ package endpoints
 
 import (
 	"fmt"
+	"reflect"
+	"runtime"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -106,7 +110,7 @@ func TestEditsGoByTheNewestServiceOfAnyIdentity(t *testing.T) {
 func TestChangedIsCalledWithNoLockHeld(t *testing.T) {
 	o := newOutage(t)
 	calls := 0
-	o.options.Changed = func() {
+	o.options.Changed = func(...string) {
 		calls++
 		if !o.mu.TryLock() {
 			t.Fatal("the overlay is locked during the callback")
@@ -118,4 +122,46 @@ func TestChangedIsCalledWithNoLockHeld(t *testing.T) {
 	if calls != 1 {
 		t.Fatalf("one change and a repeat of it gave %d calls", calls)
 	}
+}
+
+func TestChangedNamesOnlyThePodsThatHaveChanged(t *testing.T) {
+	o := newOutage(t)
+	var named [][]string
+	o.options.Changed = func(uids ...string) { named = append(named, slices.Sorted(slices.Values(uids))) }
+	o.learn(readyPod("b", "10.0.0.8"), false)
+	// This takes the address of pod a.
+	o.learn(readyPod("c", "10.0.0.7"), false)
+	if want := [][]string{{"b"}, {"a", "c"}}; !reflect.DeepEqual(named, want) {
+		t.Fatalf("the calls named %q, want %q", named, want)
+	}
+}
+
+func TestOneChangeAmongManyServicesReadsOnlyThatOne(t *testing.T) {
+	const many = 2000
+	o := newOutage(t)
+	// list records the many unchanged Services, and those given.
+	list := func(rv wire.RV, objects ...nodetest.Object) {
+		for i := range many {
+			objects = append(objects, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: fmt.Sprint("service-", i)}})
+		}
+		o.cache.List(cache.Client{Identity: "dns"}, request.Query{Resource: request.Core("services")}, "Service", rv, objects...)
+	}
+	// Each Service that is read costs at least one allocation.
+	wantFewRead := func() {
+		t.Helper()
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		o.prepare()
+		if runtime.ReadMemStats(&after); after.Mallocs-before.Mallocs > many/4 {
+			t.Errorf("one change took %d allocations", after.Mallocs-before.Mallocs)
+		}
+	}
+	list(4)
+	o.prepare()
+	list(5, nodetest.Parse[corev1.Service](t, `{metadata: {namespace: ns, name: web, resourceVersion: "5"}, spec: {`+publishing+`}}`))
+	wantFewRead()
+	o.wantReady(true, true)
+	list(6)
+	wantFewRead()
+	o.wantReady(false, false)
 }

@@ -38,6 +38,9 @@ type Rule struct {
 	Active func() bool
 	// Prepare, if set, loads what Edit needs from the cache. It is called before each run of edits, on any goroutine.
 	Prepare func()
+	// Inputs, if set, names what the edit of an object depends on that may change, in the terms given to Notify. Open
+	// watches keep each object that has any in memory, so most should have none.
+	Inputs func(Object) []string
 	// Edit is nil for a rule that is off. Its clients are then sent corrections. It may run inside a read
 	// transaction, so it must not read the cache: a second transaction can deadlock when the file grows.
 	Edit func(Object)
@@ -49,6 +52,16 @@ func Editing[T Object](edit func(T)) func(Object) {
 		if typed, ok := object.(T); ok {
 			edit(typed)
 		}
+	}
+}
+
+// InputsOf adapts a function of one type to Rule.Inputs.
+func InputsOf[T Object](inputs func(T) []string) func(Object) []string {
+	return func(object Object) []string {
+		if typed, ok := object.(T); ok {
+			return inputs(typed)
+		}
+		return nil
 	}
 }
 
@@ -66,13 +79,14 @@ type Rewriter struct {
 	versions *syntheticVersions
 	log      *slog.Logger
 
-	mu      sync.Mutex
-	changed chan struct{}
+	mu sync.Mutex
+	// upcoming is the change that the next Notify fills in.
+	upcoming *change
 }
 
 // New returns a Rewriter with no rules.
 func New(s *store.Store, log *slog.Logger) *Rewriter {
-	return &Rewriter{versions: loadSyntheticVersions(s), log: log, changed: make(chan struct{})}
+	return &Rewriter{versions: loadSyntheticVersions(s), log: log, upcoming: newChange()}
 }
 
 // Add registers rules. Those that on does not name are off. It must not be called once serving.
@@ -83,19 +97,4 @@ func (r *Rewriter) Add(on map[string]bool, rules ...Rule) {
 		}
 		r.rules = append(r.rules, rule)
 	}
-}
-
-// Notify has open watches brought up to date, because a rule's edits have changed.
-func (r *Rewriter) Notify() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	close(r.changed)
-	r.changed = make(chan struct{})
-}
-
-// nextChange returns a channel that the next Notify closes.
-func (r *Rewriter) nextChange() <-chan struct{} {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.changed
 }

@@ -24,6 +24,9 @@ type stream struct {
 	listing bool
 	// sent holds the version last sent of each object that has ever been rewritten.
 	sent map[string]wire.RV
+	due  overdue
+	// dependents is nil until a correction has visited all the objects.
+	dependents *dependents
 }
 
 // Wrap returns the watch as the client is to see it.
@@ -33,8 +36,8 @@ func (t *Transformer) Wrap(source wire.Stream, options request.Options) wire.Str
 		sent: map[string]wire.RV{},
 	}
 	// A client that resumes may have missed a change of the edits. One that starts afresh has not.
-	resumes := !options.WantsInitialEvents()
-	if resumes {
+	if !options.WantsInitialEvents() {
+		s.due.everything = true
 		s.position, s.ordered = options.RV, options.RV != 0
 	}
 	if source.Reached != 0 {
@@ -43,13 +46,13 @@ func (t *Transformer) Wrap(source wire.Stream, options request.Options) wire.Str
 	wrapped := source
 	wrapped.Run = func(send func(wire.Frame) error) error {
 		s.send = send
-		return s.run(resumes)
+		return s.run()
 	}
 	return wrapped
 }
 
 // run reads the source on a goroutine of its own, since corrections come at times when that is quiet.
-func (s *stream) run(correctionsDue bool) error {
+func (s *stream) run() error {
 	frames, results, ended := make(chan wire.Frame), make(chan error), make(chan error)
 	go func() {
 		ended <- s.source.Run(func(frame wire.Frame) error {
@@ -59,9 +62,8 @@ func (s *stream) run(correctionsDue bool) error {
 	}()
 	var failure error
 	for {
-		if correctionsDue && !s.listing && failure == nil {
-			correctionsDue, failure = false, s.sendCorrections()
-			if failure != nil {
+		if (s.due.everything || s.due.inputs != nil) && !s.listing && failure == nil {
+			if failure = s.sendCorrections(); failure != nil {
 				s.source.Stop(failure)
 			}
 		}
@@ -71,8 +73,8 @@ func (s *stream) run(correctionsDue bool) error {
 				failure = s.forward(frame)
 			}
 			results <- failure
-		case <-s.stale:
-			correctionsDue, s.stale = true, s.nextChange()
+		case <-s.unseen.happened:
+			s.unseen = s.due.collect(s.unseen)
 		case err := <-ended:
 			return cmp.Or(failure, err)
 		}
@@ -103,27 +105,29 @@ func (s *stream) forward(frame wire.Frame) error {
 		return s.send(frame)
 	case wire.Deleted:
 		delete(s.sent, meta.Key())
+		s.dependents.put(meta.Key(), wire.Item{}, nil)
 		return s.send(frame)
 	}
 	s.Prepare()
-	shown, changed, err := s.Transform(event.Object.Item)
+	r, err := s.rewrite(event.Object.Item)
 	if err != nil {
 		return wire.ErrExpired
 	}
-	s.noteSent(meta, shown, changed)
-	if changed {
-		frame.Event.Object.Item = shown
+	s.dependents.put(meta.Key(), event.Object.Item, r.inputs)
+	s.noteSent(meta, r)
+	if r.changed {
+		frame.Event.Object.Item = r.shown
 		frame.Bytes = s.appendBookmark(frame.Event.Append(nil))
 	}
 	return s.send(frame)
 }
 
 // noteSent reports whether the client may have had another version of the object than the one that it is shown now.
-func (s *stream) noteSent(meta wire.Meta, shown wire.Item, changed bool) bool {
-	if !changed && !s.versions.has(s.query.Resource, meta) {
+func (s *stream) noteSent(meta wire.Meta, r rewritten) bool {
+	if !r.changed && !s.versions.has(s.query.Resource, meta) {
 		return false
 	}
-	version, _ := shown.Meta()
+	version, _ := r.shown.Meta()
 	previous := s.sent[meta.Key()]
 	s.sent[meta.Key()] = version.RV
 	return previous != version.RV
@@ -139,21 +143,19 @@ func (s *stream) appendBookmark(out []byte) []byte {
 }
 
 func (s *stream) sendCorrections() error {
-	if !s.Prepare() && !slices.ContainsFunc(s.rules, s.versions.concerns) {
-		return nil
-	}
 	var out []byte
-	err := s.source.Objects(func(item wire.Item) error {
+	err := s.visitOverdue(func(item wire.Item) error {
 		meta, err := item.Meta()
 		if err != nil || meta.RV > s.position {
 			// The watch itself will bring the newer ones.
 			return err
 		}
-		shown, changed, err := s.Transform(item)
-		if err != nil || !s.noteSent(meta, shown, changed) {
+		r, err := s.rewrite(item)
+		s.dependents.put(meta.Key(), item, r.inputs)
+		if err != nil || !s.noteSent(meta, r) {
 			return err
 		}
-		object := wire.Object{Type: s.objectType(), Item: shown}
+		object := wire.Object{Type: s.objectType(), Item: r.shown}
 		object.Item, err = render.Convert(object, s.source.Encoding)
 		if err == nil {
 			out = wire.Event{Type: wire.Modified, Object: object}.Append(out)
@@ -164,4 +166,27 @@ func (s *stream) sendCorrections() error {
 		return err
 	}
 	return s.send(wire.Frame{Bytes: s.appendBookmark(out)})
+}
+
+// visitOverdue visits the objects that the changes since the last correction may concern.
+func (s *stream) visitOverdue(visit func(wire.Item) error) error {
+	due := s.due
+	s.due = overdue{}
+	if !due.everything && !slices.ContainsFunc(s.rules, func(r *Rule) bool { return r.Inputs != nil }) {
+		return nil
+	}
+	if !s.Prepare() && !slices.ContainsFunc(s.rules, s.versions.concerns) {
+		s.dependents = nil
+		return nil
+	}
+	if due.everything || s.dependents == nil {
+		s.dependents = newDependents()
+		return s.source.Objects(visit)
+	}
+	for _, item := range s.dependents.of(due.inputs) {
+		if err := visit(item); err != nil {
+			return err
+		}
+	}
+	return nil
 }

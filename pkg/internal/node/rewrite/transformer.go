@@ -16,8 +16,8 @@ type Transformer struct {
 	rules []*Rule
 	// active is the rules that were active at the last Prepare.
 	active []*Rule
-	// stale is closed once the rules' edits may differ from those that the client was last shown.
-	stale <-chan struct{}
+	// unseen is the first change of the rules' edits that the client may not have been shown.
+	unseen *change
 }
 
 // For returns nil if no rule bears on a read.
@@ -40,7 +40,7 @@ func (r *Rewriter) For(call *request.Call) *Transformer {
 	if rules == nil {
 		return nil
 	}
-	return &Transformer{Rewriter: r, query: query, rules: rules, stale: r.nextChange()}
+	return &Transformer{Rewriter: r, query: query, rules: rules, unseen: r.nextChange()}
 }
 
 // Prepare reports whether any object might be rewritten now.
@@ -64,8 +64,21 @@ func (t *Transformer) objectType() wire.Type {
 
 // Transform returns the item as the client is to see it, and whether that differs from upstream's.
 func (t *Transformer) Transform(item wire.Item) (wire.Item, bool, error) {
+	r, err := t.rewrite(item)
+	return r.shown, r.changed, err
+}
+
+// rewritten is what the rules make of one object.
+type rewritten struct {
+	shown   wire.Item
+	changed bool
+	inputs  []string
+}
+
+func (t *Transformer) rewrite(item wire.Item) (rewritten, error) {
+	r := rewritten{shown: item}
 	if len(t.active) == 0 {
-		return item, false, nil
+		return r, nil
 	}
 	meta, err := item.Meta()
 	var rules []*Rule
@@ -74,30 +87,51 @@ func (t *Transformer) Transform(item wire.Item) (wire.Item, bool, error) {
 			rules = append(rules, rule)
 		}
 	}
+	if rules == nil {
+		return r, nil
+	}
+	var object Object
+	if err == nil {
+		object, err = t.decode(item)
+	}
 	var shown wire.Item
-	if err == nil && rules != nil {
-		shown, err = t.edit(rules, meta, item)
+	if err == nil {
+		r.inputs = inputsOf(rules, object)
+		shown, err = t.edit(rules, meta, item, object)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		t.log.Warn("cannot rewrite an object, so its client is not sent it", "rewrite", rules[0].Name, "error", err)
-		return wire.Item{}, false, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rules[0].Name, err)
-	case shown.Raw == nil:
-		return item, false, nil
+		return rewritten{}, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rules[0].Name, err)
 	}
-	return shown, true, nil
+	if shown.Raw != nil {
+		r.shown, r.changed = shown, true
+	}
+	return r, nil
 }
 
-// edit applies the rules in their order. It returns an empty item if they change nothing.
-func (t *Transformer) edit(rules []*Rule, meta wire.Meta, item wire.Item) (wire.Item, error) {
+func (t *Transformer) decode(item wire.Item) (Object, error) {
 	message, err := scheme.New(t.objectType())
 	if err != nil {
-		return wire.Item{}, err
+		return nil, err
 	}
 	object, ok := message.(Object)
 	if err := scheme.Decode(item, message); err != nil || !ok {
-		return wire.Item{}, wire.ErrMalformed
+		return nil, wire.ErrMalformed
 	}
+	return object, nil
+}
+
+func inputsOf(rules []*Rule, object Object) (inputs []string) {
+	for _, rule := range rules {
+		if rule.Inputs != nil {
+			inputs = append(inputs, rule.Inputs(object)...)
+		}
+	}
+	return inputs
+}
+
+// edit applies the rules in order to the item's decoded object. It returns an empty item if they change nothing.
+func (t *Transformer) edit(rules []*Rule, meta wire.Meta, item wire.Item, object Object) (wire.Item, error) {
 	before, err := scheme.Encode(object, item.Encoding)
 	if err != nil {
 		return wire.Item{}, err
