@@ -12,6 +12,9 @@ const day = 24 * time.Hour
 // have no bookmarks and no events, so nothing else crosses the link. One
 // Holdfast shows the steady cost; a second also does a day's comparing of views.
 func idleTraffic(w *workload) error {
+	if err := w.createConfigMaps(); err != nil {
+		return err
+	}
 	w.accept = mediaTypes["protobuf"]
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()

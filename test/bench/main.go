@@ -21,7 +21,7 @@ type options struct {
 	holdfast, floor, yurthub string
 	objects, updates, rounds int
 	idle                     time.Duration
-	encodings                string
+	encodings, suites        string
 	// builds are the binaries of Holdfast that are measured, each in a column of its own.
 	builds []build
 }
@@ -29,6 +29,10 @@ type options struct {
 type build struct{ name, path string }
 
 var mediaTypes = map[string]string{"protobuf": "application/vnd.kubernetes.protobuf", "json": "application/json"}
+
+const listsSuite, oneObjectSuite = "lists", "one-object"
+
+var suites = map[string]func(*workload) error{listsSuite: lists, oneObjectSuite: oneObject}
 
 const isolatedVariable = "HOLDFAST_BENCH_ISOLATED"
 
@@ -46,10 +50,11 @@ func main() {
 	})
 	flag.StringVar(&o.floor, "floor", "bin/floor", "the binary of test/bench/floor")
 	flag.StringVar(&o.yurthub, "yurthub", "", "the binary of yurthub, to measure it too; needs root")
-	flag.IntVar(&o.objects, "objects", 10_000, "ConfigMaps of 2 KB in the list")
+	flag.IntVar(&o.objects, "objects", 10_000, "ConfigMaps of 2 KB in the list, and EndpointSlices around the one object")
 	flag.IntVar(&o.updates, "updates", 2_000, "updates on the watch")
 	flag.IntVar(&o.rounds, "rounds", 3, "rounds, of which the median is shown")
 	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
+	flag.StringVar(&o.suites, "suites", listsSuite+","+oneObjectSuite, "what to measure")
 	flag.DurationVar(&o.idle, "idle", 0, "measure only Holdfast's own traffic, for this long")
 	flag.Parse()
 	o.builds = slices.Insert(o.builds, 0, build{holdfastName, o.holdfast})
@@ -87,7 +92,23 @@ func isolate(options) error {
 	return cmd.Run()
 }
 
-func benchmark(o options) (err error) {
+func benchmark(o options) error {
+	if o.idle > 0 {
+		return onNewCluster(o, idleTraffic)
+	}
+	fmt.Printf("%d objects, %d updates, median of %d; %d cores, %s\n", o.objects, o.updates, o.rounds, runtime.NumCPU(), runtime.Version())
+	for name := range strings.SplitSeq(o.suites, ",") {
+		if suites[name] == nil {
+			return fmt.Errorf("-suites: %q is neither %s nor %s", name, listsSuite, oneObjectSuite)
+		}
+		if err := onNewCluster(o, suites[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func onNewCluster(o options, measure func(*workload) error) (err error) {
 	cluster, err := env.StartCluster()
 	if err != nil {
 		return err
@@ -97,22 +118,25 @@ func benchmark(o options) (err error) {
 	if err != nil {
 		return err
 	}
-	if o.idle > 0 {
-		return idleTraffic(w)
+	return measure(w)
+}
+
+func lists(w *workload) error {
+	if err := w.createConfigMaps(); err != nil {
+		return err
 	}
-	fmt.Printf("%d objects, %d updates, median of %d; %d cores, %s\n", o.objects, o.updates, o.rounds, runtime.NumCPU(), runtime.Version())
-	for encoding := range strings.SplitSeq(o.encodings, ",") {
+	for encoding := range strings.SplitSeq(w.encodings, ",") {
 		if w.accept = mediaTypes[encoding]; w.accept == "" {
 			return fmt.Errorf("-encodings: %q is neither protobuf nor json", encoding)
 		}
 		measured := results{}
-		for i := range o.rounds {
+		for i := range w.rounds {
 			log.Printf("%s, round %d", encoding, i+1)
 			if err := runRound(w, measured); err != nil {
 				return err
 			}
 		}
-		measured.print(encoding, o.columns())
+		measured.print(encoding, w.columns())
 	}
 	return nil
 }

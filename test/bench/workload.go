@@ -52,18 +52,19 @@ func newWorkload(cluster *env.Cluster, o options) (*workload, error) {
 		ObjectMeta: metav1.ObjectMeta{Name: nodeName}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects: []rbacv1.Subject{{Kind: "Group", Name: "system:nodes"}},
 	}, create)
-	if err := errors.Join(nsErr, nodeErr, roleErr); err != nil {
-		return nil, err
-	}
+	return w, errors.Join(nsErr, nodeErr, roleErr)
+}
+
+func (w *workload) createConfigMaps() error {
 	var group errgroup.Group
 	group.SetLimit(32)
-	for i := range o.objects {
+	for i := range w.objects {
 		group.Go(func() error {
-			_, err := w.admin.CoreV1().ConfigMaps(namespace).Create(ctx, item(i), create)
+			_, err := w.admin.CoreV1().ConfigMaps(namespace).Create(context.Background(), item(i), metav1.CreateOptions{})
 			return err
 		})
 	}
-	return w, group.Wait()
+	return group.Wait()
 }
 
 func item(i int) *corev1.ConfigMap {
