@@ -86,3 +86,21 @@ func TestARestoredEtcdReplacesTheViewAndExpiresItsWatches(t *testing.T) {
 		t.Errorf("%d watches were expired, want the open one and the one that came back", expired)
 	}
 }
+
+func TestAnAbsenceReadsNoOtherItemOnceTheViewIsVerified(t *testing.T) {
+	f := newFixture(t, Refuse)
+	large := object{key: "a/large", rv: 5, size: 100 << 10}
+	f.list(kubelet, everything, 10, large, one)
+	f.wantServed(kubelet, named("a/none"), 10)
+	f.must(f.watch(kubelet, everything, 10).Record(one.at(11).event(wire.Deleted)))
+	f.flush()
+	// Any scan would now find damage.
+	set := f.setOf(everything)
+	f.enqueue(func(tx *store.Tx) error {
+		_, err := set.Delete(tx, large.key)
+		return err
+	})
+	f.wantServed(kubelet, named("a/none"), 11)
+	f.wantServed(kubelet, named(one.key), 11)
+	f.wantUnknown(kubelet, named(large.key), "damaged")
+}

@@ -21,7 +21,9 @@ import (
 
 const manyServices = 200
 
-// followed is a resumed watch of many Services. Its rule labels each with the colour of the input that it selects.
+var resumed, streamed = request.Options{RV: 100}, request.Options{WatchList: true}
+
+// followed is a watch of many Services. Its rule labels each with the colour of the input that it selects.
 type followed struct {
 	*Rewriter
 	t       *testing.T
@@ -52,7 +54,7 @@ func (f *followed) rule() Rule {
 }
 
 // follow watches Services s0, s1 and so on, whose inputs are i0, i1 and so on.
-func follow(t *testing.T, dir string, rule func(*followed) Rule) *followed {
+func follow(t *testing.T, dir string, options request.Options, rule func(*followed) Rule) *followed {
 	s, _ := storetest.Open(t, dir)
 	f := &followed{Rewriter: New(s, slog.New(slog.DiscardHandler)), t: t, colours: map[string]string{}, events: make(chan wire.Event)}
 	f.Add(map[string]bool{"colour": true}, rule(f))
@@ -75,7 +77,21 @@ func follow(t *testing.T, dir string, rule func(*followed) Rule) *followed {
 			return nil
 		},
 	}
-	watch := f.For(callBy("kube-proxy", services)).Wrap(source, request.Options{RV: 100})
+	call := callBy("kube-proxy", services)
+	call.Verb, call.Options = request.Watch, options
+	transformer := f.For(call)
+	if options.WatchList {
+		// The proxy sends initial events from the cache before it wraps the watch.
+		transformer.Prepare()
+		source.Reached = 100
+		if err := source.Objects(func(item wire.Item) (err error) {
+			_, _, err = transformer.Transform(item)
+			return err
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	watch := transformer.Wrap(source, options)
 	go func() {
 		if err := watch.Run(f.receive); err != nil {
 			t.Error(err)
@@ -120,9 +136,14 @@ func (f *followed) want(edits int, sent ...string) {
 }
 
 func TestAChangeOfOneInputEditsOnlyItsObjects(t *testing.T) {
+	t.Run("resumed", func(t *testing.T) { testChangeOfOneInput(t, resumed) })
+	t.Run("streamed", func(t *testing.T) { testChangeOfOneInput(t, streamed) })
+}
+
+func testChangeOfOneInput(t *testing.T, options request.Options) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		f := follow(t, dir, (*followed).rule)
+		f := follow(t, dir, options, (*followed).rule)
 		f.paint("i7", "red")
 		f.want(1, "s7=red")
 		f.paint("unused", "red")
@@ -143,7 +164,7 @@ func TestAChangeOfOneInputEditsOnlyItsObjects(t *testing.T) {
 func TestAChangeOfNoParticularInputEditsEveryObject(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		f := follow(t, dir, (*followed).rule)
+		f := follow(t, dir, resumed, (*followed).rule)
 		f.colours["i7"] = "red"
 		f.Notify()
 		f.want(manyServices, "s7=red")
@@ -153,7 +174,7 @@ func TestAChangeOfNoParticularInputEditsEveryObject(t *testing.T) {
 func TestAWatchWhoseRulesHaveNoInputsIgnoresThem(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		f := follow(t, dir, func(f *followed) Rule {
+		f := follow(t, dir, resumed, func(f *followed) Rule {
 			rule := f.rule()
 			rule.Inputs = nil
 			return rule

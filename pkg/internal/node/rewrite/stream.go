@@ -25,8 +25,6 @@ type stream struct {
 	// sent holds the version last sent of each object that has ever been rewritten.
 	sent map[string]wire.RV
 	due  overdue
-	// dependents is nil until a correction has visited all the objects.
-	dependents *dependents
 }
 
 // Wrap returns the watch as the client is to see it.
@@ -109,25 +107,24 @@ func (s *stream) forward(frame wire.Frame) error {
 		return s.send(frame)
 	}
 	s.Prepare()
-	r, err := s.rewrite(event.Object.Item)
+	shown, changed, err := s.Transform(event.Object.Item)
 	if err != nil {
 		return wire.ErrExpired
 	}
-	s.dependents.put(meta.Key(), event.Object.Item, r.inputs)
-	s.noteSent(meta, r)
-	if r.changed {
-		frame.Event.Object.Item = r.shown
+	s.noteSent(meta, shown, changed)
+	if changed {
+		frame.Event.Object.Item = shown
 		frame.Bytes = s.appendBookmark(frame.Event.Append(nil))
 	}
 	return s.send(frame)
 }
 
 // noteSent reports whether the client may have had another version of the object than the one that it is shown now.
-func (s *stream) noteSent(meta wire.Meta, r rewritten) bool {
-	if !r.changed && !s.versions.has(s.query.Resource, meta) {
+func (s *stream) noteSent(meta wire.Meta, shown wire.Item, changed bool) bool {
+	if !changed && !s.versions.has(s.query.Resource, meta) {
 		return false
 	}
-	version, _ := r.shown.Meta()
+	version, _ := shown.Meta()
 	previous := s.sent[meta.Key()]
 	s.sent[meta.Key()] = version.RV
 	return previous != version.RV
@@ -150,12 +147,11 @@ func (s *stream) sendCorrections() error {
 			// The watch itself will bring the newer ones.
 			return err
 		}
-		r, err := s.rewrite(item)
-		s.dependents.put(meta.Key(), item, r.inputs)
-		if err != nil || !s.noteSent(meta, r) {
+		shown, changed, err := s.Transform(item)
+		if err != nil || !s.noteSent(meta, shown, changed) {
 			return err
 		}
-		object := wire.Object{Type: s.objectType(), Item: r.shown}
+		object := wire.Object{Type: s.objectType(), Item: shown}
 		object.Item, err = render.Convert(object, s.source.Encoding)
 		if err == nil {
 			out = wire.Event{Type: wire.Modified, Object: object}.Append(out)

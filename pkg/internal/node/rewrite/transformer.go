@@ -18,6 +18,8 @@ type Transformer struct {
 	active []*Rule
 	// unseen is the first change of the rules' edits that the client may not have been shown.
 	unseen *change
+	// dependents is set for a watch whose objects all pass through Transform, as initial events or in a correction.
+	dependents *dependents
 }
 
 // For returns nil if no rule bears on a read.
@@ -40,7 +42,11 @@ func (r *Rewriter) For(call *request.Call) *Transformer {
 	if rules == nil {
 		return nil
 	}
-	return &Transformer{Rewriter: r, query: query, rules: rules, unseen: r.nextChange()}
+	t := &Transformer{Rewriter: r, query: query, rules: rules, unseen: r.nextChange()}
+	if call.Verb == request.Watch && call.WantsInitialEvents() {
+		t.dependents = newDependents()
+	}
+	return t
 }
 
 // Prepare reports whether any object might be rewritten now.
@@ -64,21 +70,8 @@ func (t *Transformer) objectType() wire.Type {
 
 // Transform returns the item as the client is to see it, and whether that differs from upstream's.
 func (t *Transformer) Transform(item wire.Item) (wire.Item, bool, error) {
-	r, err := t.rewrite(item)
-	return r.shown, r.changed, err
-}
-
-// rewritten is what the rules make of one object.
-type rewritten struct {
-	shown   wire.Item
-	changed bool
-	inputs  []string
-}
-
-func (t *Transformer) rewrite(item wire.Item) (rewritten, error) {
-	r := rewritten{shown: item}
 	if len(t.active) == 0 {
-		return r, nil
+		return item, false, nil
 	}
 	meta, err := item.Meta()
 	var rules []*Rule
@@ -88,7 +81,7 @@ func (t *Transformer) rewrite(item wire.Item) (rewritten, error) {
 		}
 	}
 	if rules == nil {
-		return r, nil
+		return item, false, nil
 	}
 	var object Object
 	if err == nil {
@@ -96,17 +89,17 @@ func (t *Transformer) rewrite(item wire.Item) (rewritten, error) {
 	}
 	var shown wire.Item
 	if err == nil {
-		r.inputs = inputsOf(rules, object)
+		t.dependents.put(meta.Key(), item, inputsOf(rules, object))
 		shown, err = t.edit(rules, meta, item, object)
 	}
 	if err != nil {
 		t.log.Warn("cannot rewrite an object, so its client is not sent it", "rewrite", rules[0].Name, "error", err)
-		return rewritten{}, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rules[0].Name, err)
+		return wire.Item{}, false, fmt.Errorf("the rewrite %s cannot be applied to an object: %w", rules[0].Name, err)
 	}
-	if shown.Raw != nil {
-		r.shown, r.changed = shown, true
+	if shown.Raw == nil {
+		return item, false, nil
 	}
-	return r, nil
+	return shown, true, nil
 }
 
 func (t *Transformer) decode(item wire.Item) (Object, error) {
