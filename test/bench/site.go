@@ -79,7 +79,7 @@ func (s *site) slices() discoveryclient.EndpointSliceInterface {
 
 // boot starts Holdfast, and has it store the node's pod and learn that the node may patch a slice.
 func (s *site) boot(ctx context.Context) (err error) {
-	if _, err := s.start("/version"); err != nil {
+	if _, err := s.start("/api/v1/nodes/" + nodeName); err != nil {
 		return err
 	}
 	config := s.endpoint.Config(s.w.node)
