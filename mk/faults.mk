@@ -1,4 +1,5 @@
 SOAK ?= 10m
+SOAKFLAGS ?=
 
 # Needs root. The private mount namespace takes the FUSE mounts with it, however the tests end.
 FAULT_TEST = unshare --mount $(GO) test -tags faults -count=1 -p 1
@@ -19,4 +20,4 @@ test-power-cut: fault-tools
 
 soak:
 	test/assets.sh >/dev/null
-	$(GO) test -tags faults -run '^TestSoak$$' -count=1 -timeout 0 -v $(TESTFLAGS) ./test/integration -soak $(SOAK)
+	$(GO) test -tags faults -run '^TestSoak$$' -count=1 -timeout 0 -v $(TESTFLAGS) ./test/integration -soak $(SOAK) $(SOAKFLAGS)

@@ -3,19 +3,13 @@
 package integration
 
 import (
-	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"sync"
 	"testing"
-	"time"
 )
-
-var soakFor = flag.Duration("soak", 10*time.Minute, "the length of the soak test")
 
 // gauge is one measure of what Holdfast takes up, and how far it may drift without a leak.
 type gauge struct {
@@ -109,57 +103,4 @@ func TestFaultDroppedWatchesAndRetriesLeaveNothingBehind(t *testing.T) {
 	exercise(10_000)
 	eventually(t, func() error { return f.footprint().grewSince(before) })
 	t.Logf("before: %v\nafter: %v", before, f.footprint())
-}
-
-// visit is a short-lived client, which leaves a new connection, record and watch for Holdfast to clear up.
-func (f *fixture) visit(ctx context.Context, n int) {
-	transport, err := f.holdfast.Transport(f.cluster.Admin)
-	if err != nil {
-		f.t.Error(err)
-		return
-	}
-	defer transport.CloseIdleConnections()
-	transport.DisableKeepAlives = true
-	visitor, name := f.operator, "visitor-"+strconv.Itoa(n)
-	visitor.transport = transport
-	for _, path := range []string{f.configMap(name), streamed(byName(f.path("secrets"), name))} {
-		if raw, err := visitor.open(ctx, http.MethodGet, path, nil); err == nil {
-			_ = raw.Body.Close()
-		}
-	}
-}
-
-func TestSoak(t *testing.T) {
-	f, d := start(t, "--log-level=info", "--erase-unused-after=15s", "--verify-interval=10s"), newDice(t, 105)
-	l := f.newLoad()
-	var samples []footprint
-	l.during(func() {
-		ctx, stop := context.WithTimeout(t.Context(), *soakFor)
-		var visitors sync.WaitGroup
-		defer visitors.Wait()
-		defer stop()
-		visits := 0
-		visitors.Go(func() { repeat(ctx, 200*time.Millisecond, func() { visits++; f.visit(ctx, visits) }) })
-		for ctx.Err() == nil {
-			pick(d, f.link.Refuse, f.link.Drop, f.link.Reset, f.link.Strand)()
-			time.Sleep(time.Duration(d.IntN(6000)) * time.Millisecond)
-			f.reconnect()
-			f.operator.awaitLive("/version")
-			for range 4 {
-				time.Sleep(time.Second)
-				samples = append(samples, f.footprint())
-			}
-		}
-	})
-	l.awaitCurrent()
-	wantEqual(t, "damage and drift", []int64{f.status().Cache.Damaged, f.status().Cache.Drifted}, []int64{0, 0})
-
-	// The first quarter is for warming up.
-	quarter := len(samples) / 4
-	early, late := median(samples[quarter:2*quarter]), median(samples[3*quarter:])
-	t.Logf("%d link faults; medians of the second and the last quarter:", len(samples)/4)
-	for _, g := range gauges {
-		t.Logf("%-32s %10.0f %10.0f", g.metric, early[g.metric], late[g.metric])
-	}
-	check(t, late.grewSince(early))
 }

@@ -160,18 +160,44 @@ func (n *realisticNode) stopClients() {
 // awaitClients waits until every client has its list and an open watch, be it from upstream or from the cache.
 func (n *realisticNode) awaitClients() {
 	n.t.Helper()
-	eventually(n.t, func() error {
-		// The pod list comes first, since it decides which other reflectors there are.
-		if err := n.clients.podList.isWatching(); err != nil {
+	eventually(n.t, n.clients.areWatching)
+}
+
+func (c *nodeClients) areWatching() error {
+	// The pod list comes first, since it decides which other reflectors there are.
+	if err := c.podList.isWatching(); err != nil {
+		return err
+	}
+	return areWatching(c.reflectors())
+}
+
+func areWatching(reflectors []*nodeReflector) error {
+	for _, r := range reflectors {
+		if err := r.isWatching(); err != nil {
 			return err
 		}
-		for _, r := range n.clients.reflectors() {
-			if err := r.isWatching(); err != nil {
-				return err
+	}
+	return nil
+}
+
+// givenObject is a pod, a Secret or a ConfigMap.
+type givenObject struct{ resource, name string }
+
+// givenBefore returns what kubelet has for its pods, and was first sent before that time.
+func (c *nodeClients) givenBefore(limit time.Time) (objects []givenObject) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, pod := range c.pods {
+		if pod.since.Before(limit) {
+			objects = append(objects, givenObject{"pods", name})
+		}
+		for _, r := range []*nodeReflector{pod.secret, pod.configMap} {
+			if r.wasListedBefore(limit) && r.has(c.namespace, name) {
+				objects = append(objects, givenObject{r.resource, name})
 			}
 		}
-		return nil
-	})
+	}
+	return objects
 }
 
 // kubeletPods returns the names of the pods that kubelet has now, in order.

@@ -131,6 +131,12 @@ func (r *nodeReflector) watchedFrom() string {
 	return r.watch.from
 }
 
+func (r *nodeReflector) wasListedBefore(limit time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.listed.IsZero() && r.listed.Before(limit)
+}
+
 func (r *nodeReflector) has(namespace, name string) bool {
 	_, found, _ := r.GetByKey(namespace + "/" + name)
 	return found
