@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -216,6 +217,17 @@ func check(t *testing.T, err error) {
 func eventually(t *testing.T, condition func() error) {
 	t.Helper()
 	check(t, env.Poll(patience, condition))
+}
+
+// repeat calls step, with pauses, until ctx ends.
+func repeat(ctx context.Context, pause time.Duration, step func()) {
+	for ctx.Err() == nil {
+		step()
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
 }
 
 // within fails the test if the action takes longer than a promised bound.

@@ -70,17 +70,6 @@ func (l *load) addBulk() {
 	f.settle()
 }
 
-// repeat calls step, with pauses, until ctx ends.
-func repeat(ctx context.Context, pause time.Duration, step func()) {
-	for ctx.Err() == nil {
-		step()
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
-	}
-}
-
 // during applies the load for as long as the action takes.
 func (l *load) during(action func()) {
 	ctx, stop := context.WithCancel(l.f.t.Context())
