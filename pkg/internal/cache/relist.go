@@ -17,12 +17,13 @@ type Checkpoint struct {
 	watches map[*Watch]wire.RV
 	// canWatch is set if the events after rv are all that the view lacks.
 	canWatch bool
+	restore  *restoreMark
 }
 
 // Checkpoint returns nil if there is no such view.
 func (c *Cache) Checkpoint(key Key) (p *Checkpoint) {
 	c.catalog.update(key, func(_ *family, v *view) {
-		p = &Checkpoint{cache: c, view: v, wanted: v.state.wanted, watches: map[*Watch]wire.RV{}}
+		p = &Checkpoint{cache: c, view: v, wanted: v.state.wanted, restore: v.restore, watches: map[*Watch]wire.RV{}}
 		if v.stored != nil && !v.stored.Superseded {
 			p.rv = v.stored.RV
 			p.canWatch = p.rv != 0 && !v.stored.Approximate && v.use.Listed && v.state.phase != needsRelist
@@ -42,6 +43,12 @@ func (g Gap) IsOpenEnded() bool { return g.To == latestRV }
 
 // Gap returns what a watch must deliver to repair the view, or false if only a list can.
 func (p *Checkpoint) Gap() (Gap, bool) { return Gap{From: p.rv, To: p.wanted}, p.canWatch }
+
+// PredatesRestore reports whether etcd has been found restored since the checkpoint.
+func (p *Checkpoint) PredatesRestore() bool {
+	defer p.view.lock().unlock()
+	return p.view.restore != p.restore
+}
 
 // Relist starts a list that Holdfast makes on the view's behalf.
 func (p *Checkpoint) Relist(encoding wire.Encoding) *List {

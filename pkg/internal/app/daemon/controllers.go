@@ -29,8 +29,8 @@ func (d *daemon) controllers() []controller.Registration {
 
 func (d *daemon) newRepair() controller.Interface {
 	return repair.New(repair.Options{
-		Store: d.Store, Cache: d.Cache, Documents: d.Replayer.Documents, Client: d.Client, Credentials: d.Identities,
-		Link: checkedLink{d.Pool, d.Guard}, StartupReads: d.startupReads, Log: d.Log,
+		Store: d.Store, Cache: d.Cache, Documents: d.Replayer.Documents, Client: repair.FetchClient{Client: d.Client},
+		Credentials: d.Identities, Link: checkedLink{d.Pool, d.Guard}, StartupReads: d.startupReads, Log: d.Log,
 		VerifyInterval: d.Config.VerifyInterval.Duration, EraseUnusedAfter: d.Config.EraseUnusedAfter.Duration,
 	})
 }

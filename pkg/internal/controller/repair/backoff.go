@@ -13,7 +13,7 @@ import (
 const (
 	// promptRepairs is how many successful repairs of one view may follow each other at once, if they are small.
 	promptRepairs = 4
-	// maxShortDelay bounds the delay between small successful repairs, and between small tries for the pod list.
+	// maxShortDelay bounds the delay after a try that cost little and succeeded, was cut off, or was for the pod list.
 	maxShortDelay = 20 * time.Second
 	// A try is paid for at firstRate, in bytes a second, and each later one at half the rate before, down to lastRate.
 	// So lastRate is what a task that never settles costs the link in the long run.
@@ -25,8 +25,10 @@ const (
 
 // backoff is the recent history of one task. A reconnect does not clear it, or a flapping link would lift every limit.
 type backoff struct {
-	// failures counts the failures since the last success. fetches counts the tries that have brought any bytes.
-	failures, successes, fetches int
+	// failures and outages count the tries that those have ended since the last success.
+	failures, outages int
+	// fetches counts the tries that have brought any bytes.
+	successes, fetches int
 	// pending is set while the task has yet to succeed.
 	pending bool
 	// next is the earliest time for the next try, and delay how long after the last one that is.
@@ -93,19 +95,22 @@ func (s *backoffs) failed(a *attempt) {
 	})
 }
 
-// interrupted is for an outage or a failing disk. The task waits for those to end anyway, so only its bytes count.
-func (s *backoffs) interrupted(a *attempt) {
+// cutOff is for a try that an outage has ended. That says nothing against the task, so the delay stays short.
+func (s *backoffs) cutOff(a *attempt) {
 	s.update(a.task, func(b *backoff) {
-		b.hold(0, a)
-		b.pending = true
+		b.hold(doubled(b.outages, maxShortDelay), a)
+		b.outages, b.pending = b.outages+1, true
 	})
 }
+
+// postponed is for a task that could not be tried. It keeps the back-off from lapsing meanwhile.
+func (s *backoffs) postponed(a *attempt) { s.update(a.task, func(b *backoff) { b.pending = true }) }
 
 // ended is for a task that turned out not to be needed.
 func (s *backoffs) ended(a *attempt) {
 	s.update(a.task, func(b *backoff) {
 		b.hold(0, a)
-		b.failures, b.pending = 0, false
+		b.failures, b.outages, b.pending = 0, 0, false
 	})
 }
 
@@ -116,7 +121,7 @@ func (s *backoffs) succeeded(a *attempt) {
 			*b = backoff{}
 			return
 		}
-		b.failures, b.successes, b.pending = 0, b.successes+1, false
+		b.failures, b.outages, b.successes, b.pending = 0, 0, b.successes+1, false
 		var least time.Duration
 		if b.successes >= promptRepairs {
 			least = doubled(b.successes-promptRepairs, maxShortDelay)

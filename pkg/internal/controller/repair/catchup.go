@@ -47,7 +47,7 @@ func (c *Controller) catchUp(ctx context.Context, a *attempt) error {
 func needsList(err error, failures int) bool {
 	switch code := fetch.Code(err); {
 	case code == 0:
-		return errors.Is(err, errListInFull) || errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrTooLarge)
+		return errors.Is(err, errListInFull) || isUnreadable(err)
 	case code >= http.StatusInternalServerError:
 		return failures >= maxWatchRetries
 	default:

@@ -52,14 +52,20 @@ func (t task) priority() int {
 	return priority
 }
 
+// isLarge reports whether the task may fetch more than one object or a gap's events, and is not for the pod list.
+func (t task) isLarge() bool {
+	isSmall := t.job == catchUp || t.job == checkRestore || t.job == relist && t.isSingle
+	return !isSmall && !t.mendsPodList()
+}
+
 func (q *queues) of(t task) controller.Queue[task] {
 	switch {
 	case t.mendsPodList():
 		return q.podList
-	case t.job == catchUp, t.job == checkRestore, t.job == relist && t.isSingle:
-		return q.small
+	case t.isLarge():
+		return q.large
 	}
-	return q.large
+	return q.small
 }
 
 func (q *queues) add(t task, after time.Duration) { q.of(t).AddAfter(t, after) }
@@ -87,7 +93,7 @@ func (q *queues) work(ctx context.Context, handle func(context.Context, task)) {
 
 // yieldToPodList holds a large task up while the pod list is being repaired, which leaves a thin link to that.
 func (q *queues) yieldToPodList(ctx context.Context, t task) error {
-	if q.mendingPodList.Load() == 0 || q.of(t) != q.large {
+	if q.mendingPodList.Load() == 0 || !t.isLarge() {
 		return nil
 	}
 	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, false, func(context.Context) (bool, error) {

@@ -8,7 +8,6 @@ package repair
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -18,12 +17,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
 )
 
@@ -35,15 +31,6 @@ var (
 	_ controller.Debuggable      = (*Controller)(nil)
 	_ controller.HealthCheckable = (*Controller)(nil)
 )
-
-// Client is the part of fetch.Client that the controller uses.
-type Client interface {
-	Stream(ctx context.Context, r fetch.Request, read func(http.Header, io.Reader) error) error
-	Object(ctx context.Context, r fetch.Request) (wire.Object, error)
-	List(ctx context.Context, r fetch.Request, visit func(wire.Item) error) (wire.ListHead, error)
-	Page(ctx context.Context, r fetch.Request, limit int, next string, visit func(wire.Item) error) (wire.ListHead, error)
-	CurrentRV(ctx context.Context, credential upstream.Credential, query request.Query) (wire.RV, error)
-}
 
 // Credentials is the part of identity.Registry that the controller uses.
 type Credentials interface {
@@ -74,6 +61,7 @@ type Controller struct {
 	Options
 	queues   *queues
 	backoffs *backoffs
+	paused   *pausedRelists
 	// unblocked is signalled when the link comes up or a credential arrives, so that parked tasks may go on.
 	unblocked wake.Signal
 
@@ -94,7 +82,8 @@ type Controller struct {
 // New returns the controller, which takes work at once. The caller must run it.
 func New(o Options) *Controller {
 	c := &Controller{
-		Options: o, queues: newQueues(), backoffs: newBackoffs(), unblocked: wake.New(), started: time.Now(),
+		Options: o, queues: newQueues(), backoffs: newBackoffs(), paused: newPausedRelists(),
+		unblocked: wake.New(), started: time.Now(),
 		parked: map[task]bool{}, discovered: map[string]time.Time{},
 	}
 	o.Cache.OnStale(c.queueRepair)

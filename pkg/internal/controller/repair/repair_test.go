@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"log/slog"
@@ -51,7 +52,10 @@ type cloud struct {
 	token       string
 	onPresented func(string)
 	// lists has the token of each list of whole objects.
-	lists     []string
+	lists []string
+	// pager and watch, if they are set, answer relists and watches.
+	pager     func(fetch.Request) Pager
+	watch     func(context.Context, fetch.Request) ([]wire.Event, error)
 	documents int
 }
 
@@ -92,13 +96,33 @@ func (c *cloud) List(_ context.Context, r fetch.Request, visit func(wire.Item) e
 	return wire.ListHead{Type: wire.Type{APIVersion: "v1", Kind: "ConfigMapList"}, RV: rv.String()}, visit(item)
 }
 
+func (c *cloud) NewPager(r fetch.Request) Pager {
+	if c.pager != nil {
+		return c.pager(r)
+	}
+	return func(ctx context.Context, _ upstream.Credential, visit func(wire.Item) error) (wire.ListHead, error) {
+		return c.List(ctx, r, visit)
+	}
+}
+
 func (c *cloud) CurrentRV(context.Context, upstream.Credential, request.Query) (wire.RV, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.rv, nil
 }
 
-func (c *cloud) Stream(_ context.Context, _ fetch.Request, read func(http.Header, io.Reader) error) error {
+func (c *cloud) Stream(ctx context.Context, r fetch.Request, read func(http.Header, io.Reader) error) error {
+	if r.WatchFor > 0 {
+		events, err := c.watch(ctx, r)
+		if err != nil {
+			return err
+		}
+		var body []byte
+		for _, event := range events {
+			body = event.Append(body)
+		}
+		return read(http.Header{"Content-Type": {wire.MediaProtobuf}}, bytes.NewReader(body))
+	}
 	c.mu.Lock()
 	c.documents++
 	c.mu.Unlock()
@@ -109,6 +133,7 @@ func (c *cloud) Stream(_ context.Context, _ fetch.Request, read func(http.Header
 type fixture struct {
 	*Controller
 	t     *testing.T
+	cache *nodetest.Cache
 	cloud *cloud
 	link  controllertest.Link
 }
@@ -119,7 +144,7 @@ func run(t *testing.T, test func(*fixture)) {
 		c.SetOnline(true)
 		c.List(app, view.Query, "ConfigMap", 10, configMap(10))
 		c.AddRESTMapping(view.Query.Resource, cache.RESTMapping{Kind: "ConfigMap", Scope: cache.Namespaced})
-		f := &fixture{t: t, cloud: &cloud{rv: 10, token: "first"}}
+		f := &fixture{t: t, cache: c, cloud: &cloud{rv: 10, token: "first"}}
 		f.Controller = New(Options{
 			Store: c.Store, Cache: c.Cache, Documents: replay.New(c.Store).Documents, Link: &f.link,
 			Client: f.cloud, Credentials: f.cloud, VerifyInterval: verifyInterval, Log: slog.New(slog.DiscardHandler),

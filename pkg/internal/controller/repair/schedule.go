@@ -95,6 +95,7 @@ func (c *Controller) queueVerifications(previous map[cache.Key]time.Time) map[ca
 // prune forgets the times that no longer hold anything back, so that views and identities that are gone leave nothing.
 func (c *Controller) prune() {
 	c.backoffs.prune()
+	c.paused.prune()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.discovered, func(_ string, last time.Time) bool { return time.Since(last) > c.VerifyInterval })

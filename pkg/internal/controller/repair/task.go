@@ -134,10 +134,13 @@ func (c *Controller) handle(ctx context.Context, t task) {
 	case errors.Is(err, errNothingToDo):
 		c.backoffs.ended(a)
 	case errors.Is(err, errDiskFailing):
-		c.backoffs.interrupted(a)
+		c.backoffs.postponed(a)
 		c.queues.add(t, diskCheckEvery)
-	case errors.Is(err, errPark), offline && !c.Link.IsUp():
-		c.backoffs.interrupted(a)
+	case errors.Is(err, errPark):
+		c.backoffs.postponed(a)
+		c.park(t)
+	case offline && !c.Link.IsUp():
+		c.backoffs.cutOff(a)
 		c.park(t)
 	case errors.Is(err, errRejected):
 		c.backoffs.failed(a)

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
@@ -61,6 +62,10 @@ func (c *Controller) upstreamVersions(ctx context.Context, a *attempt, entry cac
 		meta, err := item.Meta()
 		theirs[meta.Key()] = meta.RV
 		return err
+	}
+	if entry.Count > itemsPerInterval {
+		// As in fetchList. A short list is not worth the handshake.
+		ctx = upstream.WithSmallWindow(ctx)
 	}
 	if entry.Listed {
 		head, err := c.Client.List(ctx, fetch.ForQuery(a.credential, query, wire.Protobuf), note)
