@@ -98,6 +98,8 @@ func TestResumeLists(t *testing.T) {
 	wantItems(f.operator.cached(f.configMaps()))
 	f.reconnect()
 	f.operator.warm(f.configMaps())
+	oneName := byName(f.configMaps(), "changed")
+	f.operator.warm(oneName)
 
 	// A restarted API server has no history to catch up from.
 	check(t, f.holdfast.Stop())
@@ -106,6 +108,13 @@ func TestResumeLists(t *testing.T) {
 	check(t, f.cluster.Start())
 	f.direct.await(f.configMaps(), http.StatusOK)
 	wantItems(f.boot().operator.warm(query(f.configMaps(), "resourceVersion", "0")))
+
+	// So a gap gets a 410, and is listed.
+	f.operator.watch(watching(oneName, f.now(oneName)))
+	f.awaitCount(cacheRepair, "refills", 1)
+	f.settle()
+	f.cut()
+	f.wantCurrent(f.operator, oneName)
 }
 
 func TestResumedListNeedsTheRightToList(t *testing.T) {
