@@ -23,24 +23,45 @@ const (
 )
 
 // encrypter uses AES-GCM with a value's bucket and key as additional data, so that no value can stand in for another.
-type encrypter struct{ aead cipher.AEAD }
+type encrypter struct {
+	aead cipher.AEAD
+	// material is the content of the key's file.
+	material []byte
+}
 
-func loadKey(path string, create bool) (encrypter, error) {
+// withoutNewline lets an editor add or drop a key's final newline.
+func withoutNewline(material []byte) []byte { return bytes.TrimRight(material, "\r\n") }
+
+func (e encrypter) isMadeFrom(material []byte) bool {
+	return bytes.Equal(withoutNewline(material), withoutNewline(e.material))
+}
+
+// loadKey makes a key only if there is no database, whose key it would take the place of.
+func loadKey(options Options, hasDatabase bool) (encrypter, error) {
+	path := options.KeyFile
 	material, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) && create {
+	isMissing := errors.Is(err, fs.ErrNotExist)
+	if isMissing && options.CreateKey && !hasDatabase {
 		material = []byte(rand.Text() + rand.Text() + "\n")
-		err = atomicfile.Write(path, material, 0o600)
+		_, err = atomicfile.WriteIfMissing(path, material, 0o600)
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+	case !hasDatabase || !isMissing:
+		return encrypter{}, fmt.Errorf("encryption key: %w", err)
+	case options.CreateKey:
+		return encrypter{}, fmt.Errorf("encryption key: %w; restore the key, or remove %s to start with an empty cache",
+			err, options.Path)
+	default:
 		return encrypter{}, fmt.Errorf(
-			"encryption key: %w; restore the key, or remove cache.db to start with an empty cache", err)
+			"encryption key: %w; restore the key, or write a new one and remove %s to start with an empty cache",
+			err, options.Path)
 	}
 	if len(material) < minKeyMaterial {
 		return encrypter{}, fmt.Errorf("encryption key %s: it has %d bytes and needs at least %d",
 			path, len(material), minKeyMaterial)
 	}
-	// An editor may add or drop the final newline.
-	key, err := hkdf.Key(sha256.New, bytes.TrimRight(material, "\r\n"), nil, "holdfast cache", 32)
+	key, err := hkdf.Key(sha256.New, withoutNewline(material), nil, "holdfast cache", 32)
 	if err != nil {
 		return encrypter{}, err
 	}
@@ -49,7 +70,7 @@ func loadKey(path string, create bool) (encrypter, error) {
 		return encrypter{}, err
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
-	return encrypter{aead}, err
+	return encrypter{aead, material}, err
 }
 
 func additionalData(dst, bucket, key []byte) []byte {

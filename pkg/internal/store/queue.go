@@ -43,8 +43,10 @@ type writeQueue struct {
 	// failure is why the last commit failed, and nil if it did not.
 	failure      error
 	failedWrites int64
-	fileBytes    int64
-	freeBytes    int64
+	// missing, and the sizes that follow, are what the writer last saw of the file.
+	missing              error
+	fileBytes, freeBytes int64
+	space                Space
 }
 
 func newWriteQueue() writeQueue {

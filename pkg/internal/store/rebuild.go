@@ -56,24 +56,28 @@ func removeIfExists(path string) error {
 	return nil
 }
 
-func (s *Store) openBolt(path string, noSync bool) (*bolt.DB, error) {
+func (s *Store) openBolt(path string, noSync bool) (db *bolt.DB, file *os.File, err error) {
 	// Growing the map would wait for every reader, and block new ones meanwhile.
 	mapSize := min(4*s.options.MaxSize, math.MaxInt)
 	if strconv.IntSize == 32 {
 		mapSize = min(s.options.MaxSize, 512<<20)
 	}
-	db, err := bolt.Open(path, 0o600, &bolt.Options{
+	db, err = bolt.Open(path, 0o600, &bolt.Options{
 		Timeout:         time.Second,
 		PageSize:        pageSize,
 		FreelistType:    bolt.FreelistMapType,
 		InitialMmapSize: int(mapSize),
 		NoSync:          noSync,
+		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, flag, mode)
+			return file, err
+		},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
+		return nil, nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	db.AllocSize = 256 << 10
-	return db, nil
+	db.AllocSize = int(min(256<<10, s.options.MaxSize/32))
+	return db, file, nil
 }
 
 func (s *Store) create() error {
@@ -85,8 +89,8 @@ func (s *Store) create() error {
 
 // compact checks the file first, because bbolt would copy a damaged one without noticing what it leaves out.
 func (s *Store) compact() error {
-	intact, err := walk(s.options.Path, func(_, _, _ []byte) error { return nil })
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	intact, err := walkFile(s.file, func(_, _, _ []byte) error { return nil })
+	if err != nil {
 		return err
 	}
 	if !intact {
@@ -115,7 +119,7 @@ func (s *Store) salvage() error {
 
 // writeNew makes a complete, synced database beside the one in use.
 func (s *Store) writeNew(fill func(*bolt.DB) error) error {
-	db, err := s.openBolt(s.newPath(), true)
+	db, _, err := s.openBolt(s.newPath(), true)
 	if err == nil {
 		err = s.guard(func() error {
 			if err := fill(db); err != nil {
@@ -154,7 +158,7 @@ func (s *Store) copyReadable(db *bolt.DB) error {
 		}
 	}()
 	size := 0
-	_, err = walk(s.options.Path, func(name, key, value []byte) error {
+	err = s.walkDatabase(func(name, key, value []byte) error {
 		if len(key) > bolt.MaxKeySize || len(name) > bolt.MaxKeySize || string(name) == metaBucket {
 			return nil
 		}
@@ -177,8 +181,18 @@ func (s *Store) copyReadable(db *bolt.DB) error {
 		tx, err = db.Begin(true)
 		return err
 	})
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil {
 		return err
 	}
 	return tx.Commit()
+}
+
+// walkDatabase walks the open file if there is one, since its path may no longer lead to it.
+func (s *Store) walkDatabase(visit func(bucket, key, value []byte) error) (err error) {
+	if s.file != nil {
+		_, err = walkFile(s.file, visit)
+	} else {
+		_, err = walk(s.options.Path, visit)
+	}
+	return err
 }

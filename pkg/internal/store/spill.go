@@ -63,7 +63,9 @@ func (s *Store) runSpiller(ctx context.Context) {
 func (s *Store) spillBatch(b *Batch) (err error) {
 	s.mu.Lock()
 	file, offset, data := s.spill.file, s.spill.end, b.data
-	wanted := b.state == offered && offset+int64(len(data)) <= s.options.MaxSize
+	// The database will need room on the same disk for what is spilled.
+	room := min(s.options.MaxSize, (s.space.Capacity-s.space.Used)/2)
+	wanted := b.state == offered && offset+int64(len(data)) <= room
 	s.spill.writing = wanted
 	if !wanted && b.state == offered {
 		b.state = inMemory

@@ -30,9 +30,9 @@ var (
 type Options struct {
 	Path    string
 	KeyFile string
-	// CreateKey allows a key to be made when there is neither key nor database.
+	// CreateKey allows a key to be made when there is neither key nor database, and to be written again if it is removed.
 	CreateKey bool
-	// MaxSize is the size that the file is expected to stay under.
+	// MaxSize is the size that the file never grows past. Writes that would take it there fail.
 	MaxSize int64
 	Log     *slog.Logger
 }
@@ -42,6 +42,10 @@ type Store struct {
 	options   Options
 	encrypter encrypter
 	db        atomic.Pointer[bolt.DB]
+	// file is db's, which stays readable even if its name is removed, and fileSize is its size when last seen. Once Open
+	// has returned, only the writer uses them.
+	file     *os.File
+	fileSize int64
 	// unusable is why db is nil.
 	unusable error
 	retiring sync.WaitGroup
@@ -54,6 +58,7 @@ type Store struct {
 	lastIndex atomic.Pointer[index]
 	journals  journals
 	footprint footprint
+	onSpace   atomic.Pointer[func(Space)]
 	writeQueue
 }
 
@@ -61,7 +66,11 @@ type Store struct {
 // given, and Stats says why.
 func Open(options Options) *Store {
 	s := &Store{options: options, footprint: footprint{busy: wake.New()}, writeQueue: newWriteQueue()}
+	s.space.Capacity = unknownCapacity
 	s.unusable = s.open()
+	if s.unusable == nil {
+		s.measure()
+	}
 	return s
 }
 
@@ -73,7 +82,7 @@ func (s *Store) open() error {
 	}
 	_, err := os.Stat(s.options.Path)
 	isNew := errors.Is(err, fs.ErrNotExist)
-	s.encrypter, err = loadKey(s.options.KeyFile, s.options.CreateKey && isNew)
+	s.encrypter, err = loadKey(s.options, !isNew)
 	if err != nil {
 		return err
 	}
@@ -95,10 +104,16 @@ func (s *Store) open() error {
 
 // attach opens the file at Path and retires the database that it replaces.
 func (s *Store) attach() error {
-	db, err := s.openBolt(s.options.Path, false)
+	db, file, err := s.openBolt(s.options.Path, false)
 	if err != nil {
 		return err
 	}
+	info, err := file.Stat()
+	if err != nil {
+		return errors.Join(err, db.Close())
+	}
+	s.limitGrowth(db, info.Size())
+	s.file, s.fileSize = file, info.Size()
 	old := s.db.Swap(db)
 	if old != nil {
 		// Close waits for the readers that are still using it.
@@ -164,7 +179,9 @@ func (s *Store) countWritten(stats bolt.TxStats) {
 type Stats struct {
 	Available bool
 	// Problem is why the store is unavailable, or why its last commit failed.
-	Problem      error
+	Problem error
+	// Missing says why the file, although it works, could not be opened again: it or its key has been removed.
+	Missing      error
 	FileBytes    int64
 	FreeBytes    int64
 	WrittenBytes int64
@@ -180,6 +197,7 @@ func (s *Store) Stats() Stats {
 	return Stats{
 		Available:    s.unusable == nil,
 		Problem:      errors.Join(s.unusable, s.failure),
+		Missing:      s.missing,
 		FileBytes:    s.fileBytes,
 		FreeBytes:    s.freeBytes,
 		WrittenBytes: s.written.Load(),

@@ -46,12 +46,17 @@ func (l *opLog) reset() { *l = opLog{overwritten: l.overwritten[:0], rows: l.row
 // Urgent makes the transaction commit at once, where it might otherwise wait ten minutes.
 func (tx *Tx) Urgent() { tx.urgent = true }
 
-// CommitIfLarge bounds the memory of a long operation. What the operation has written so far may be committed, and
-// then stays even if the rest fails. After an error the operation must return at once.
+// CommitIfLarge bounds the memory of a long operation, by calling Commit from time to time.
 func (tx *Tx) CommitIfLarge() error {
 	if tx.written < commitBytes {
 		return nil
 	}
+	return tx.Commit()
+}
+
+// Commit goes on in a new transaction, which can reuse the pages that this one has freed. What the operation has written
+// so far stays even if the rest fails. After an error the operation must return at once.
+func (tx *Tx) Commit() error {
 	w := tx.writer
 	if err := tx.keepOp(); err != nil {
 		return w.end(RolledBack, err)

@@ -49,6 +49,10 @@ func walk(path string, visit func(bucket, key, value []byte) error) (intact bool
 		return false, err
 	}
 	defer file.Close()
+	return walkFile(file, visit)
+}
+
+func walkFile(file *os.File, visit func(bucket, key, value []byte) error) (intact bool, err error) {
 	info, err := file.Stat()
 	if err != nil {
 		return false, err

@@ -3,9 +3,10 @@ package store
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"time"
+
+	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 const (
@@ -14,6 +15,8 @@ const (
 	// maxCommitDelay is how long writes that are not urgent may stay in memory.
 	maxCommitDelay = 9*time.Minute + 30*time.Second
 	retryInterval  = time.Second
+	// compactAtLimitEvery keeps a write that can never fit from having the whole file written again at each retry.
+	compactAtLimitEvery = 10 * time.Second
 	// commitBytes bounds a transaction's memory.
 	commitBytes = 2 << 20
 )
@@ -26,6 +29,13 @@ type writer struct {
 	applied      []queuedOp
 	appliedBytes int
 	opened       time.Time
+	// outOfSpace is set from when a commit does not fit until a whole round does. Meanwhile each operation has a
+	// transaction to itself, so that one which is too large cannot hold up the others, or the deletions that make room.
+	outOfSpace bool
+	compacted  time.Time
+
+	restoreFailure error
+	restoreFailed  time.Time
 }
 
 // Run applies queued operations until ctx ends, and then commits the rest.
@@ -38,9 +48,10 @@ func (s *Store) Run(ctx context.Context) {
 	background.Go(func() { s.runSpiller(ctx) })
 	background.Go(func() { s.runShrinker(ctx) })
 	w := &writer{Store: s}
-	w.updateFileStats()
 	timer := time.NewTimer(maxCommitDelay)
 	defer timer.Stop()
+	ticker := time.NewTicker(checkFilesEvery)
+	defer ticker.Stop()
 	for ctx.Err() == nil {
 		if w.inTransaction() {
 			timer.Reset(time.Until(w.opened.Add(maxCommitDelay)))
@@ -48,6 +59,8 @@ func (s *Store) Run(ctx context.Context) {
 		select {
 		case <-s.wake:
 			w.waitForMore(ctx, timer)
+		case <-ticker.C:
+			w.checkFiles()
 		case <-timer.C:
 		case <-ctx.Done():
 		}
@@ -62,6 +75,7 @@ func (s *Store) Run(ctx context.Context) {
 		}
 	}
 	_ = w.drain(true) // A failure has been logged, and there is no later chance to retry.
+	w.checkFiles()
 }
 
 // probe is a harmless write that finds out when a failing disk works again.
@@ -101,19 +115,7 @@ func (w *writer) drain(final bool) (err error) {
 	w.queue, w.syncs, w.compactions, w.applying = nil, nil, nil, len(ops)
 	w.mu.Unlock()
 
-	for i, next := range ops {
-		ops[i] = queuedOp{}
-		if next.retry {
-			w.stopMerging(next.op)
-		}
-		if loaded := w.load(next); loaded && err == nil {
-			err = w.apply(next)
-		} else {
-			w.finish(next, Skipped)
-		}
-		next.batch.free()
-		w.release(next.size)
-	}
+	err = w.applyAll(ops)
 	salvageDue := w.salvageDue.Swap(false)
 	awaited := final || salvageDue || syncs != nil || compactions != nil
 	if w.inTransaction() && (awaited || w.tx.urgent || time.Since(w.opened) >= maxCommitDelay) {
@@ -123,10 +125,18 @@ func (w *writer) drain(final bool) (err error) {
 		if salvageErr := w.salvage(); salvageErr != nil {
 			err = w.end(RolledBack, salvageErr)
 		}
+		w.measure()
+	}
+	if errors.Is(err, bolterrors.ErrMaxSizeReached) {
+		w.compactAtLimit()
+	}
+	if w.outOfSpace && err == nil && len(ops) > 0 {
+		w.outOfSpace = false
+		w.setFailure(nil)
 	}
 	for _, done := range compactions {
 		compactErr := w.compact()
-		w.updateFileStats()
+		w.measure()
 		done <- compactErr
 	}
 
@@ -137,6 +147,38 @@ func (w *writer) drain(final bool) (err error) {
 		close(done)
 	}
 	return err
+}
+
+// applyAll returns the last failure of a transaction. After one, it skips the other operations unless space was all
+// that was lacking.
+func (w *writer) applyAll(ops []queuedOp) (err error) {
+	for i, next := range ops {
+		ops[i] = queuedOp{}
+		if next.retry {
+			w.stopMerging(next.op)
+		}
+		if loaded := w.load(next); !loaded || err != nil && !isOutOfSpace(err) {
+			w.finish(next, Skipped)
+		} else if failure := w.apply(next); failure != nil {
+			err = failure
+		}
+		next.batch.free()
+		w.release(next.size)
+	}
+	return err
+}
+
+// compactAtLimit frees the pages that bbolt cannot reuse: those that a slow reader still sees, and gaps that are too
+// short for a large value.
+func (w *writer) compactAtLimit() {
+	if stats := w.Stats(); stats.FreeBytes < stats.FileBytes/8 || time.Since(w.compacted) < compactAtLimitEvery {
+		return
+	}
+	if err := w.compact(); err != nil {
+		w.options.Log.Warn("cannot compact the cache; the file is unchanged", "error", err)
+	}
+	w.compacted = time.Now()
+	w.measure()
 }
 
 // load brings the operation's batch into memory, and reports whether it could.
@@ -174,11 +216,15 @@ func (w *writer) apply(next queuedOp) error {
 	if err != nil {
 		return w.end(RolledBack, err)
 	}
-	if w.appliedBytes < commitBytes && w.tx.written < commitBytes {
-		return nil
+	switch {
+	case w.appliedBytes >= commitBytes || w.tx.written >= commitBytes:
+		w.tx.noteLargeWrite()
+		return w.commit()
+	// A transaction's pages are written beside those that they replace, so a small file takes only small ones.
+	case w.outOfSpace || int64(w.tx.written) >= w.options.MaxSize/16:
+		return w.commit()
 	}
-	w.tx.noteLargeWrite()
-	return w.commit()
+	return nil
 }
 
 // undo takes back an operation that failed by itself. It would fail the same way again, so it is never retried.
@@ -218,12 +264,25 @@ func (w *writer) end(outcome Outcome, err error) error {
 	applied := w.applied
 	w.applied, w.appliedBytes = nil, 0
 	w.tx.close()
+	if err != nil {
+		w.outOfSpace = isOutOfSpace(err)
+		w.countFailedWrite()
+		w.verified.Clear()
+	}
+	if err != nil || !w.outOfSpace {
+		w.setFailure(err)
+	}
+	for _, done := range applied {
+		w.finish(done, outcome)
+	}
+	w.measure()
+	return err
+}
+
+func (w *writer) setFailure(err error) {
 	w.mu.Lock()
 	previous := w.failure
 	w.failure = err
-	if err != nil {
-		w.failedWrites++
-	}
 	w.mu.Unlock()
 	switch {
 	case err != nil && previous == nil:
@@ -231,14 +290,6 @@ func (w *writer) end(outcome Outcome, err error) error {
 	case err == nil && previous != nil:
 		w.options.Log.Info("the cache can be written again")
 	}
-	if err != nil {
-		w.verified.Clear()
-	}
-	for _, done := range applied {
-		w.finish(done, outcome)
-	}
-	w.updateFileStats()
-	return err
 }
 
 func (w *writer) finish(done queuedOp, outcome Outcome) {
@@ -250,15 +301,4 @@ func (w *writer) finish(done queuedOp, outcome Outcome) {
 	if done.retry && outcome != Committed {
 		w.EnqueueWithRetry(done.op)
 	}
-}
-
-func (w *writer) updateFileStats() {
-	info, err := os.Stat(w.options.Path)
-	if err != nil {
-		return
-	}
-	free := w.db.Load().Stats().FreeAlloc
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.fileBytes, w.freeBytes = info.Size(), int64(free)
 }

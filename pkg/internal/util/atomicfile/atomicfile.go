@@ -29,6 +29,19 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 	return Rename(temp, path)
 }
 
+// WriteIfMissing is Write for a file that does not exist, and reports whether it wrote one. It makes any folders on the
+// way, and makes them private.
+func WriteIfMissing(path string, data []byte, mode fs.FileMode) (written bool, err error) {
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err := MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return false, err
+	}
+	err = Write(path, data, mode)
+	return err == nil, err
+}
+
 // Rename moves a synced file into place and makes the move durable.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
