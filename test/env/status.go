@@ -22,6 +22,7 @@ type Status struct {
 		Bytes         int64  `json:"bytes"`
 		FileBytes     int64  `json:"fileBytes"`
 		StaleViews    int    `json:"staleViews"`
+		OversizeViews int    `json:"oversizeViews"`
 		PendingWrites int    `json:"pendingWrites"`
 		FailedWrites  int64  `json:"failedWrites"`
 		Damaged       int64  `json:"damaged"`

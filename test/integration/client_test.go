@@ -110,9 +110,14 @@ func (c client) delete(path string) *response {
 
 func (c client) send(method, path string, object runtime.Object) *response {
 	c.t.Helper()
+	return c.do(method, path, marshal(c.t, object))
+}
+
+func marshal(t *testing.T, object runtime.Object) []byte {
+	t.Helper()
 	body, err := json.Marshal(object)
-	check(c.t, err)
-	return c.do(method, path, body)
+	check(t, err)
+	return body
 }
 
 func (c client) post(path string, object runtime.Object) *response {

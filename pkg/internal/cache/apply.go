@@ -60,6 +60,7 @@ func (op viewOp) Apply(tx *store.Tx) error {
 		tx.DropSet(v.draft.snapshot.Items.ID)
 	}
 	v.draft = &draft{t.epoch, t.snapshot}
+	v.chargeCurrent()
 	writeHeader(tx, v)
 	return nil
 }
@@ -70,6 +71,8 @@ func (op viewOp) Done(outcome store.Outcome) {
 		v.draft = nil
 		if outcome.IsVisible() {
 			op.applier.publish(v, d)
+		} else {
+			v.chargeCurrent()
 		}
 	}
 	if outcome != store.Committed {
@@ -91,6 +94,14 @@ func (a *applier) publish(v *view, d *draft) {
 			f.discard(old)
 		}
 	}
+}
+
+// chargeCurrent has the quota count the view as the open transaction has it.
+func (v *view) chargeCurrent() {
+	v.update(func(f *family) {
+		v.itemBytes = v.current().bytes()
+		f.charge(v)
+	})
 }
 
 // viewTx is one change's access to its view.
@@ -135,24 +146,4 @@ func (t *viewTx) commitSoon() {
 	if !t.view.key.Query.Resource.IsLeases() {
 		t.tx.Urgent()
 	}
-}
-
-// checkQuota reports whether the view may grow to size bytes. If not, it is marked oversize and keeps its snapshot.
-func (t *viewTx) checkQuota(size int64) bool {
-	v := t.view
-	f := v.lock()
-	defer f.unlock()
-	growth := size - v.stored.bytes()
-	if growth <= 0 || t.catalog.quota.hasRoom(v.account(), growth) {
-		return true
-	}
-	if client := v.use.UserAgent; !v.state.oversize {
-		f.afterUnlock(func() {
-			t.log.Warn("an answer does not fit its client's share of the cache, and is not stored; raise --max-cache-size",
-				"client", client, "resource", v.key.Query.Resource.String())
-			t.catalog.notifyFull()
-		})
-	}
-	f.setState(v, v.state.withOversize(true))
-	return false
 }

@@ -13,6 +13,8 @@ type event struct {
 	key          string
 	item         wire.Item
 	deleted      bool
+	// deletedBytes is the size of an object that was deleted.
+	deletedBytes int
 	// isWholeView is set in a watch of one object, where each event gives the view's whole state.
 	isWholeView bool
 	at          time.Time
@@ -43,10 +45,8 @@ func (t *viewTx) applyEvent(e event) error {
 		t.bufferEvent(e)
 		return nil
 	}
-	if len(e.item.Raw) > 0 {
-		if fits := t.checkQuota(base.Items.Bytes + int64(len(e.item.Raw))); !fits {
-			return nil
-		}
+	if fits, err := t.makeRoomForEvent(e); !fits {
+		return err
 	}
 	next := *base
 	next.RV, next.Confirmed = e.rv, e.at
@@ -59,6 +59,15 @@ func (t *viewTx) applyEvent(e event) error {
 	}
 	t.set(next)
 	return nil
+}
+
+func (t *viewTx) makeRoomForEvent(e event) (fits bool, err error) {
+	size := t.snapshot.bytes() + int64(len(e.item.Raw))
+	if len(e.item.Raw) == 0 || t.hasRoom(size, PriorityPod) {
+		return true, nil
+	}
+	old, _, _ := t.snapshot.Items.Get(t.tx, e.key)
+	return t.makeRoom(size-int64(len(old.Raw)), func(s viewState) viewState { return s.missed(e.rv) })
 }
 
 func (t *viewTx) writeEvent(items *itemSet, e event) error {
@@ -75,13 +84,13 @@ func (t *viewTx) writeEvent(items *itemSet, e event) error {
 func (t *viewTx) bufferEvent(e event) {
 	v := t.view
 	v.update(func(f *family) {
-		if v.state.oversize || v.use.Denied != "" {
+		if v.state.awaitedRoom > 0 || v.use.Denied != "" {
 			// No snapshot will be fetched.
 			t.buffer.take(v)
 		} else if e.previous != 0 {
 			t.buffer.add(v, e)
 		}
-		f.setState(v, v.state.missed(e.rv))
+		f.setState(v, v.state.missed(e.rv).shrunk(int64(e.deletedBytes)))
 	})
 }
 

@@ -98,6 +98,7 @@ type dropStaged struct {
 func (op dropStaged) Apply(tx *store.Tx) error {
 	m := op.merge
 	m.keys, m.changed = nil, nil
+	m.chargeStaged(0)
 	defer m.view.lock().unlock()
 	// A list can be abandoned after it was applied, and then its set belongs to the view.
 	if s := m.view.current(); s == nil || s.Items.ID != m.staged.ID {
@@ -119,11 +120,12 @@ func (m *listMerge) add(t *viewTx, items *store.Batch) error {
 		m.abandon()
 		return nil
 	}
-	if fits := t.checkQuota(m.totalBytes); !fits {
+	if fits, err := t.makeRoom(m.totalBytes+m.stagedByOthers(), viewState.relistRequired); !fits {
 		m.abandon()
-		// The view may have been oversize already, and each new list is a reason to look for room again.
-		t.catalog.notifyFull()
-		return nil
+		return err
+	}
+	if m.staging {
+		m.chargeStaged(m.totalBytes)
 	}
 	for key, item := range items.All() {
 		m.keys = append(m.keys, key)
@@ -142,11 +144,37 @@ func (m *listMerge) add(t *viewTx, items *store.Batch) error {
 	return nil
 }
 
+// chargeStaged has the quota count the list's own set, which takes room on disk even while the list is paused.
+func (m *listMerge) chargeStaged(bytes int64) {
+	v := m.view
+	v.update(func(f *family) {
+		switch {
+		case bytes == 0:
+			delete(v.staged, m)
+		case v.staged == nil:
+			v.staged = map[*listMerge]int64{m: bytes}
+		default:
+			v.staged[m] = bytes
+		}
+		f.charge(v)
+	})
+}
+
+// stagedByOthers returns the room that the view's other lists have taken, if this one needs its own beside them.
+func (m *listMerge) stagedByOthers() int64 {
+	defer m.view.lock().unlock()
+	if !m.staging {
+		return 0
+	}
+	return m.view.stagedBytes() - m.view.staged[m]
+}
+
 // startStaging copies the list so far into a set of its own, taking the unchanged items from the view. If an event has
 // changed one of those since, the view is ahead of the list, and finish will drop the list.
 func (m *listMerge) startStaging(tx *store.Tx, base itemSet) error {
 	changed := m.changed
 	m.staging, m.changed, m.changedBytes = true, nil, 0
+	m.chargeStaged(m.totalBytes)
 	for _, key := range m.keys {
 		var item wire.Item
 		if len(changed) > 0 && changed[0].key == key {
@@ -181,11 +209,11 @@ func (m *listMerge) finish(t *viewTx, end listEnd) error {
 		if !t.needsRelist() {
 			t.reached(base.RV)
 		}
-		m.clearOversize()
+		m.resumeRepair()
 		m.abandon()
 	case ordered && base.Approximate && !m.isRelist && end.newest != 0 && end.newest <= base.RV:
 		// The view's 404 came after this version of the object, whatever the list's own version is.
-		m.clearOversize()
+		m.resumeRepair()
 		m.abandonComplete(end.rv)
 	case len(m.keys) != count:
 		// A list that names one object twice is not a snapshot.
@@ -194,7 +222,7 @@ func (m *listMerge) finish(t *viewTx, end listEnd) error {
 		m.abandonComplete(end.rv)
 	case (end.rv == 0 || superseded) && m.view.revision != m.revision:
 		// The view changed while the list arrived, and there are no versions to say which is the newer.
-		m.clearOversize()
+		m.resumeRepair()
 		m.abandonComplete(end.rv)
 	default:
 		return m.replace(t, end)
@@ -202,10 +230,10 @@ func (m *listMerge) finish(t *viewTx, end listEnd) error {
 	return nil
 }
 
-// clearOversize lets the view be repaired again, if the whole list has passed the quota.
-func (m *listMerge) clearOversize() {
+// resumeRepair lets the view be repaired again, if the whole list has passed the quota.
+func (m *listMerge) resumeRepair() {
 	if v := m.view; !m.failed.Load() {
-		v.update(func(f *family) { f.setState(v, v.state.withOversize(false)) })
+		v.update(func(f *family) { f.setState(v, v.state.withRoom()) })
 	}
 }
 
@@ -213,7 +241,7 @@ func (m *listMerge) replace(t *viewTx, end listEnd) (err error) {
 	base := t.snapshot
 	gone, intact := m.missingKeys(t.tx, base)
 	if !intact {
-		m.clearOversize()
+		m.resumeRepair()
 		m.abandon()
 		t.catalog.reportDamage(m.view)
 		return nil
@@ -234,10 +262,11 @@ func (m *listMerge) replace(t *viewTx, end listEnd) (err error) {
 	t.set(next)
 	m.view.revision++
 	m.keys, m.changed = nil, nil
+	m.chargeStaged(0)
 	for _, key := range gone {
 		t.discardOlderRecords(key, end.rv)
 	}
-	m.clearOversize()
+	m.resumeRepair()
 	return t.applyBufferedEvents()
 }
 

@@ -33,8 +33,8 @@ func (t *viewTx) applyRecord(r record) error {
 	if t.removed {
 		return nil
 	}
-	if fits := t.checkQuota(int64(len(r.item.Raw))); !fits {
-		return nil
+	if fits, err := t.makeRoom(int64(len(r.item.Raw)), viewState.relistRequired); !fits {
+		return err
 	}
 	old := t.storedItem(r.key)
 	base := t.snapshot

@@ -4,8 +4,8 @@
 // what is really stored (apply.go). A write that is lost therefore shows up as a gap, and is repaired like any other.
 //
 // The catalog indexes the views, with one lock for each identity and resource (catalog.go, family.go). The
-// listReqCollector decides which lists are stored, quota how much, and denials who may no longer read them. No lock is
-// held during logging, a caller's function or a scan of all views.
+// listReqCollector decides which lists are stored, quota how much, Priority what gives way, and denials who may no longer
+// read them. No lock is held during logging, a caller's function or a scan of all views.
 //
 // The package may not talk to upstream or import the packages that do. It only marks a view as stale (state.go).
 package cache
@@ -28,6 +28,8 @@ type Client struct {
 	IsNodeIdentity bool
 
 	background bool
+	// oneOff is set for a write whose object the client may never ask about again.
+	oneOff bool
 }
 
 // InBackground returns the client for reads that Holdfast makes on its behalf, which do not count as use.
@@ -58,6 +60,8 @@ type Cache struct {
 	clock     onlineClock
 	policy    atomic.Pointer[Policy]
 	drifted   atomic.Int64
+	// lookedForRoom is used only by the store's writer.
+	lookedForRoom time.Time
 }
 
 // New loads the catalog. maxFileSize is what the store's file should stay under.
@@ -67,9 +71,8 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 		highWaterMarks: newHighWaterMarks(),
 		store:          s,
 		log:            log,
-		// bbolt's pages can be as little as half full.
-		quota:  newQuota(maxFileSize / 2),
-		paused: newPausedLists(),
+		quota:          newQuota(maxFileSize),
+		paused:         newPausedLists(),
 	}
 	buffer := newEventBuffer()
 	c.collector = newListReqCollector(s, &c.clock, &c.policy, log)
@@ -79,8 +82,11 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 	}
 	c.applier = &applier{catalog: c.catalog, buffer: buffer, log: log}
 	c.denials = denials{catalog: c.catalog}
+	c.Prioritize(DefaultPriority)
 	c.load()
 	c.SetPolicy(policy)
+	c.quota.setSpace(s.Space())
+	s.OnSpace(c.noteSpace)
 	return c
 }
 

@@ -24,6 +24,10 @@ type catalog struct {
 
 	onStale atomic.Pointer[func(Key)]
 	onFull  atomic.Pointer[func()]
+	// priorityOf is set by Cache.Prioritize.
+	priorityOf atomic.Pointer[func(Entry) Priority]
+	// anyAwaitsRoom is set while some view may be waiting for room.
+	anyAwaitsRoom atomic.Bool
 	// families maps a familyKey to its *family.
 	families sync.Map
 }
@@ -108,10 +112,13 @@ func (c *catalog) load(h header) {
 		h.Use.Denied = ""
 	}
 	v := f.add(h.Key.Query, h.Use)
-	c.quota.add(v.account(), oneView)
 	f.publish(v, h.Snapshot)
 	if h.Snapshot != nil && h.Snapshot.Superseded {
 		f.setState(v, v.state.relistRequired())
+	}
+	if h.Oversize {
+		// The limit may have been raised since, so it gets another try.
+		f.setState(v, v.state.relistRequired().tooLarge(0).withRoom())
 	}
 }
 

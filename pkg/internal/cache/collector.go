@@ -59,6 +59,7 @@ func (l *listReqCollector) load(f *family, owner *claimOwner) {
 	f.owners = append(f.owners, owner)
 	for _, c := range owner.Claims {
 		l.clock.resumeFrom(c.LastUsed)
+		chargeClaims(f, c.Query)
 	}
 }
 
@@ -97,6 +98,21 @@ func (o *claimOwner) claimOn(query request.Query) *claim {
 	return nil
 }
 
+func countClaims(f *family, query request.Query) (n int) {
+	for _, owner := range f.owners {
+		if owner.claimOn(query) != nil {
+			n++
+		}
+	}
+	return n
+}
+
+func chargeClaims(f *family, query request.Query) {
+	if v := f.views[query]; v != nil {
+		f.charge(v)
+	}
+}
+
 func (o *claimOwner) drop(c *claim) {
 	o.Claims = slices.DeleteFunc(o.Claims, func(other *claim) bool { return other == c })
 }
@@ -125,7 +141,7 @@ func (l *listReqCollector) admits(f *family, client Client, query request.Query,
 	return yielding, yielding != nil
 }
 
-// claim takes or renews the client's claim on a query. It returns nil for a conflict.
+// claim takes or renews the client's claim on a query. It returns nil for a conflict, or if there is no room for it.
 func (l *listReqCollector) claim(f *family, client Client, query request.Query, watching bool) *claim {
 	yielding, ok := l.admits(f, client, query, watching)
 	if !ok {
@@ -133,6 +149,11 @@ func (l *listReqCollector) claim(f *family, client Client, query request.Query, 
 		return nil
 	}
 	owner := findOwner(f, client, query.Form)
+	isNew := owner == nil || owner.claimOn(query) == nil
+	if isNew && !f.catalog.quota.hasRows(account{client.Identity, client.IsNodeIdentity}, rowsFor(query)) {
+		f.afterUnlock(f.catalog.notifyFull)
+		return nil
+	}
 	if owner == nil {
 		owner = &claimOwner{
 			Identity: client.Identity, UserAgent: client.UserAgent, Resource: query.Resource, Form: query.Form,
@@ -140,14 +161,19 @@ func (l *listReqCollector) claim(f *family, client Client, query request.Query, 
 		f.owners = append(f.owners, owner)
 	}
 	c := owner.claimOn(query)
-	isNew := c == nil
 	if isNew {
 		c = &claim{Query: query}
 		if yielding != nil {
-			c.Replaces = append(slices.Clone(yielding.Replaces), yielding.Query)
+			// A client that keeps changing its selector must not leave a trail that grows without end.
+			trail := slices.DeleteFunc(slices.Clone(yielding.Replaces), func(old request.Query) bool {
+				return f.views[old] == nil || old == yielding.Query
+			})
+			c.Replaces = append(trail, yielding.Query)
 			owner.drop(yielding)
+			chargeClaims(f, yielding.Query)
 		}
 		owner.Claims = append(owner.Claims, c)
+		chargeClaims(f, query)
 	}
 	c.LastUsed = l.clock.now()
 	l.save(owner, isNew)

@@ -8,8 +8,8 @@ import (
 // forbidden is stored in headers and compared when they are loaded, so its text is part of the format.
 const forbidden = "the API server refused it to this caller"
 
-// denials ends offline access to what upstream has refused. A denial is kept in the header of the refused query's
-// view, even if that view stores nothing, so that no wider view answers in its place.
+// denials ends offline access to what upstream has refused. A denial is kept in the header of each view that could
+// answer the refused query. One name gets a view for that even if it stores nothing, since any list may hold the object.
 type denials struct{ catalog *catalog }
 
 // Forbid ends a client's offline access to a query that upstream answered with a 403. A caller who may not make a list
@@ -18,13 +18,13 @@ func (d denials) Forbid(client Client, query request.Query, verb request.Verb) {
 	f := d.catalog.lock(client.Identity, query.Resource)
 	defer f.unlock()
 	// Reads in every form check the view of whole objects. If there is no room for that, the lists must be denied.
-	marker := f.open(client, query.In(request.Whole))
+	isMarked := query.Name != "" && f.open(client, query.In(request.Whole)) != nil
 	d.setInEveryForm(f, query, forbidden)
-	if marker != nil && verb == request.Get {
+	if isMarked && verb == request.Get {
 		return
 	}
 	for _, v := range f.lists {
-		if selector.Covers(v.key.Query, query) {
+		if query.Name != "" && !isMarked || selector.Covers(v.key.Query, query) {
 			d.set(f, v, forbidden)
 		}
 	}

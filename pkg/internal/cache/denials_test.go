@@ -45,3 +45,11 @@ func TestNeverStoreErasesWhatWasStored(t *testing.T) {
 		t.Errorf("%d sets are still on disk", sets)
 	}
 }
+
+func TestARefusedListThatNothingCouldAnswerIsNotKept(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.Forbid(pod, inTier("x"), request.List)
+	if entries := f.Entries(); len(entries) != 0 {
+		t.Errorf("the cache holds %+v", entries)
+	}
+}

@@ -1,8 +1,6 @@
 package cache
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -35,53 +33,6 @@ func (v *view) ifUnchanged(seen Entry, update func(*family)) (unchanged bool) {
 		}
 	})
 	return unchanged
-}
-
-// Trim evicts entries from shares that are nearly full, least used first, and returns how many. It spares those that
-// keep picks, and counts those that needed picks as in use.
-func (c *Cache) Trim(keep, needed func(Entry) bool) (evicted int) {
-	for _, candidate := range c.evictionCandidates(keep) {
-		e, v := candidate.Entry, candidate.view
-		if !c.quota.isNearlyFull(candidate.account) {
-			continue
-		}
-		// What is in use stays, and newcomers are turned away, unless the node itself needs a pod's room.
-		inUse := e.Watched || e.Denied || !e.Single && e.Idle < claimIdle || needed(e)
-		if inUse && (e.Client.IsNodeIdentity || e.Denied || !c.quota.isOverBudget()) {
-			continue
-		}
-		v.ifUnchanged(e, func(f *family) {
-			f.setState(v, v.state.withOversize(true))
-			f.discard(v)
-			evicted++
-		})
-	}
-	return evicted
-}
-
-type evictionCandidate struct {
-	Entry
-	view           *view
-	account        account
-	filledOwnShare bool
-}
-
-// evictionCandidates puts pods before the node. Among pods, one that has filled its own share comes first, because a
-// burst of its lists may be what has filled the common share.
-func (c *Cache) evictionCandidates(keep func(Entry) bool) (candidates []evictionCandidate) {
-	for v, e := range c.catalog.entries() {
-		a := account{e.Key.Identity, e.Client.IsNodeIdentity}
-		if !keep(e) && c.quota.isNearlyFull(a) {
-			candidates = append(candidates, evictionCandidate{e, v, a, c.quota.hasFilledOwnShare(a)})
-		}
-	}
-	slices.SortFunc(candidates, func(a, b evictionCandidate) int {
-		return cmp.Or(
-			compareBool(a.account.isNode, b.account.isNode),
-			compareBool(b.filledOwnShare, a.filledOwnShare),
-			cmp.Compare(b.Idle, a.Idle))
-	})
-	return candidates
 }
 
 // ResourceGone erases an identity's views of a resource that upstream no longer serves to it, as when a CRD is

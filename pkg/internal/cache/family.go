@@ -24,6 +24,8 @@ type family struct {
 	// lists are the views that can hold more than one name.
 	lists  []*view
 	owners []*claimOwner
+	// unread are the records that are marked Unread.
+	unread []*view
 	// retired is set once the family has become empty and has left the catalog.
 	retired  bool
 	deferred []func()
@@ -52,15 +54,23 @@ func (f *family) open(client Client, query request.Query) *view {
 		if !c.policy.Load().Stores(query.Resource.String()) {
 			return nil
 		}
-		if !c.quota.reserveView(account{client.Identity, client.IsNodeIdentity}) {
+		if client.oneOff {
+			f.limitUnread()
+		}
+		if !c.quota.hasRows(account{client.Identity, client.IsNodeIdentity}, rowsFor(query)) {
 			f.afterUnlock(c.notifyFull)
 			return nil
 		}
-		v = f.add(query, use{UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, LastUsed: c.clock.now()})
+		v = f.add(query, use{
+			UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, Unread: client.oneOff, LastUsed: c.clock.now(),
+		})
 	}
 	if !client.background {
 		v.use.UserAgent = client.UserAgent
 		f.touch(v)
+		if !client.oneOff {
+			f.markRead(v)
+		}
 	}
 	return v
 }
@@ -75,6 +85,10 @@ func (f *family) add(query request.Query, u use) *view {
 	if query.Name == "" {
 		f.lists = append(f.lists, v)
 	}
+	if u.Unread {
+		f.unread = append(f.unread, v)
+	}
+	f.charge(v)
 	return v
 }
 
@@ -91,10 +105,9 @@ func (f *family) touch(v *view) {
 
 // publish makes a snapshot, or none, the one that reads are answered from.
 func (f *family) publish(v *view, s *snapshot) {
-	quota := f.catalog.quota
-	quota.add(v.account(), amount{bytes: s.bytes() - v.stored.bytes()})
-	v.stored = s
-	if quota.isNearlyFull(v.account()) {
+	v.stored, v.itemBytes = s, s.bytes()
+	f.charge(v)
+	if f.catalog.quota.isNearlyFull(v.account()) {
 		f.afterUnlock(f.catalog.notifyFull)
 	}
 }
@@ -113,6 +126,10 @@ func (f *family) requestRepair(v *view) { f.afterUnlock(func() { f.catalog.notif
 func (f *family) empty(v *view) {
 	old := v.stored
 	v.epoch++
+	for list := range v.staged {
+		list.abandon()
+	}
+	v.staged = nil
 	f.publish(v, nil)
 	// The header goes first, so that no commit has a header that refers to a missing set.
 	f.catalog.store.EnqueueWithRetry(saveHeader{view: v, urgent: true})
@@ -136,7 +153,8 @@ func (f *family) remove(v *view) {
 	v.removed = true
 	delete(f.views, v.key.Query)
 	f.lists = slices.DeleteFunc(f.lists, func(other *view) bool { return other == v })
-	f.catalog.quota.add(v.account(), amount{-oneView.views, -oneView.bytes})
+	f.unread = slices.DeleteFunc(f.unread, func(other *view) bool { return other == v })
+	f.charge(v)
 	f.catalog.collector.release(f, v.key.Query)
 	f.dropBufferedEvents(v)
 }

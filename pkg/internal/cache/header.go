@@ -14,6 +14,8 @@ type header struct {
 	Key      Key       `json:"key"`
 	Use      use       `json:"use"`
 	Snapshot *snapshot `json:"snapshot,omitempty"`
+	// Oversize means that the snapshot is out of date, because a newer one did not fit.
+	Oversize bool `json:"oversize,omitempty"`
 }
 
 const headers store.Rows[header] = "views"
@@ -41,7 +43,7 @@ func (v *view) readSnapshot(tx *store.Tx) (*snapshot, error) {
 // writeHeader brings the view's row up to date when the transaction commits.
 func writeHeader(tx *store.Tx, v *view) {
 	var h *header
-	describe := func(_ *family, v *view) { h = &header{v.key, v.use, v.current()} }
+	describe := func(_ *family, v *view) { h = &header{v.key, v.use, v.current(), v.state.oversize} }
 	v.update(func(f *family) { describe(f, v) })
 	if h == nil {
 		// The view has been removed. Its row goes too, unless it now belongs to a newer view with the same key.

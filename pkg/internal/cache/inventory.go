@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -27,10 +28,25 @@ type Entry struct {
 	// Single is set if the query can select only one object.
 	Single, Listed, Watched bool
 	// Stale is set if the view should be repaired. With NeedsRelist, a watch from RV would not be enough.
-	Stale, NeedsRelist                 bool
-	NeedsRESTMapping, Denied, Oversize bool
+	Stale, NeedsRelist       bool
+	NeedsRESTMapping, Denied bool
+	// Oversize is set if upstream's latest answer did not fit. Any snapshot that is stored is then out of date.
+	Oversize bool
+	// Unread is set for an object that its client has created or deleted, and has not asked about since.
+	Unread bool
 
 	lastUsed onlineTime
+	// evictable is the room that evicting it would free, and awaitedRoom how much more it needs if it is waiting for room.
+	evictable, awaitedRoom int64
+}
+
+// InUse reports whether the view is watched, or is a list that has been made lately.
+func (e Entry) InUse() bool { return e.Watched || !e.Single && e.Idle < claimIdle }
+
+// LacksRoom reports whether the view is oversize, and a client would notice: it has asked lately, or it would be given an
+// old snapshot.
+func (e Entry) LacksRoom() bool {
+	return e.Oversize && !e.Denied && !e.Unread && (e.Stored || e.Idle < claimIdle)
 }
 
 func (f *family) entry(v *view) Entry {
@@ -48,7 +64,13 @@ func (f *family) entry(v *view) Entry {
 		Oversize:         v.state.oversize,
 		NeedsRESTMapping: v.needsRESTMapping(mapping),
 		Denied:           v.use.Denied != "",
+		Unread:           v.use.Unread,
 		lastUsed:         v.use.LastUsed,
+		evictable:        f.evictable(v),
+	}
+	if v.state.awaitedRoom > 0 {
+		// With a margin, since a list may be larger than the part that was seen of it.
+		e.awaitedRoom = max(1, v.state.awaitedRoom+v.state.awaitedRoom/8-v.itemBytes)
 	}
 	if !e.Watched {
 		e.Idle = f.catalog.clock.age(v.use.LastUsed)
@@ -141,12 +163,15 @@ func (c *Cache) Status() status.Cache {
 		Available: disk.Available, FileBytes: disk.FileBytes, PendingWrites: disk.Pending,
 		FailedWrites: disk.FailedWrites, Damaged: disk.Damaged, Drifted: c.drifted.Load(),
 	}
-	if disk.Problem != nil {
-		s.Problem = disk.Problem.Error()
+	if problem := cmp.Or(disk.Problem, disk.Missing); problem != nil {
+		s.Problem = problem.Error()
 	}
 	for _, e := range c.catalog.entries() {
 		if e.Stale && !e.Denied && disk.Available {
 			s.StaleViews++
+		}
+		if e.LacksRoom() {
+			s.OversizeViews++
 		}
 		if e.Stored && e.Single {
 			s.Records++

@@ -249,7 +249,10 @@ func (r *reading) offer(s source, a *Answer) (bool, error) {
 	case errors.As(err, &r.miss):
 	default:
 		if !r.client.background {
-			s.view.update(func(f *family) { f.touch(s.view) })
+			s.view.update(func(f *family) {
+				f.touch(s.view)
+				f.markRead(s.view)
+			})
 		}
 		return true, err
 	}

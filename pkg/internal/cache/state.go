@@ -34,12 +34,14 @@ type viewState struct {
 	phase phase
 	// wanted is the version that the view must reach to be synced.
 	wanted wire.RV
-	// oversize is set from when an answer does not fit the quota until a list does. Repair is suspended meanwhile.
+	// oversize is set from when an answer does not fit the cache until the view is synced again.
 	oversize bool
+	// awaitedRoom is the least size at which the view would fit. Repair is suspended until it is zero again.
+	awaitedRoom int64
 }
 
 // isStale reports whether the view should be repaired.
-func (s viewState) isStale() bool { return s.phase != synced && !s.oversize }
+func (s viewState) isStale() bool { return s.phase != synced && s.awaitedRoom == 0 }
 
 func (s viewState) missed(rv wire.RV) viewState {
 	s.phase, s.wanted = max(s.phase, behind), max(s.wanted, rv)
@@ -63,7 +65,7 @@ func (s viewState) reached(rv wire.RV) viewState {
 	return s.givenUp()
 }
 
-func (s viewState) givenUp() viewState { return viewState{phase: synced, oversize: s.oversize} }
+func (viewState) givenUp() viewState { return viewState{phase: synced} }
 
 // wantingAtMost stops the view from waiting for a version that upstream does not have.
 func (s viewState) wantingAtMost(rv wire.RV) viewState {
@@ -71,7 +73,21 @@ func (s viewState) wantingAtMost(rv wire.RV) viewState {
 	return s
 }
 
-func (s viewState) withOversize(oversize bool) viewState {
-	s.oversize = oversize
+// tooLarge suspends repair until there is room for that many bytes of items.
+func (s viewState) tooLarge(bytes int64) viewState {
+	s.oversize, s.awaitedRoom = true, max(1, bytes)
+	return s
+}
+
+// shrunk lowers the room that is awaited, after upstream has deleted an object of that size.
+func (s viewState) shrunk(bytes int64) viewState {
+	if s.awaitedRoom == 0 {
+		return s
+	}
+	return s.tooLarge(s.awaitedRoom - bytes)
+}
+
+func (s viewState) withRoom() viewState {
+	s.awaitedRoom = 0
 	return s
 }

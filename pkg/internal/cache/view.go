@@ -26,6 +26,11 @@ type view struct {
 	removed bool
 	watches []*Watch
 	restore *restoreMark
+	// charged is what the quota counts for it. That follows from itemBytes, which is the size of its latest snapshot
+	// whether committed or not, and from the size of each list that is being staged for it.
+	charged   amount
+	itemBytes int64
+	staged    map[*listMerge]int64
 
 	// Used only by the store's writer:
 	draft *draft
@@ -59,7 +64,7 @@ func (s *snapshot) bytes() int64 {
 	if s == nil {
 		return 0
 	}
-	return s.Items.Bytes
+	return s.Items.Bytes + int64(len(s.Columns))
 }
 
 // areValidColumns reports whether a Table's column definitions can be part of a header, which is JSON.
@@ -71,6 +76,8 @@ type use struct {
 	IsNodeIdentity bool   `json:"essential,omitempty"`
 	// Listed tells a client that lists or watches one name from one that gets it.
 	Listed bool `json:"listed,omitempty"`
+	// Unread marks the record of an object that its client has created or deleted, and has not asked about since.
+	Unread bool `json:"unread,omitempty"`
 	// Denied is why the query must not be answered offline.
 	Denied   string     `json:"withheld,omitempty"`
 	LastUsed onlineTime `json:"lastUsed"`

@@ -120,7 +120,9 @@ func (w *Watch) Record(e wire.Event) error {
 		seen.Scope = scopeOf(meta.Namespace)
 		recorded.key, recorded.item.Encoding = meta.Key(), item.Encoding
 		recorded.isWholeView = w.single && meta.Namespace == query.Namespace && !query.Form.IsTable()
-		if !recorded.deleted {
+		if recorded.deleted {
+			recorded.deletedBytes = len(item.Raw)
+		} else {
 			recorded.item = item.Clone()
 		}
 	}

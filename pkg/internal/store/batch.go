@@ -50,10 +50,10 @@ func (b *Batch) Add(key string, item wire.Item) {
 	}
 	b.data = native.AppendUint32(native.AppendUint32(b.data, uint32(len(key))), uint32(len(item.Raw)))
 	b.data = append(append(append(b.data, byte(item.Encoding)), key...), item.Raw...)
-	b.itemBytes += int64(len(item.Raw))
+	b.itemBytes += int64(1 + len(item.Raw) + encryptOverhead)
 }
 
-// ItemBytes returns the size of the items, without their keys.
+// ItemBytes returns what the items would add to a set's Bytes.
 func (b *Batch) ItemBytes() int64 { return b.itemBytes }
 
 // trim gives up a block that is mostly empty, so that the size which it returns bounds the queue's memory.

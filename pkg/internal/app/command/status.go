@@ -51,6 +51,9 @@ func printStatus(t table, s status.Status) {
 			counted(c.Objects, "object"), counted(c.Views, "view"), counted(c.Records, "record"), size(c.FileBytes)))
 		t.row("Repairs", fmt.Sprintf("stale views %d, failed writes %d, damaged %d, drifted %d",
 			c.StaleViews, c.FailedWrites, c.Damaged, c.Drifted))
+		if c.OversizeViews > 0 {
+			t.row("No room for", counted(c.OversizeViews, "view")+"; holdfast check names them")
+		}
 	} else {
 		t.row("Cache", "none; nothing is served offline")
 	}

@@ -48,6 +48,9 @@ func (d *daemon) status() status.Status {
 		s.Cache.Problem = "the cache was made under another CA, " +
 			"and is not served until upstream shows that it is the same cluster"
 	}
+	if lost := d.lostAuthority.Load(); lost != nil && s.Cache.Problem == "" {
+		s.Cache.Problem = (*lost).Error()
+	}
 	d.Pool.Describe(&s)
 	return s
 }

@@ -9,7 +9,15 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
+
+func (d *daemon) priorityOf(e cache.Entry) cache.Priority {
+	id := e.Key.Identity
+	isKubelet := e.Client.IsNodeIdentity && d.isThisNode(identity.Identity{ID: id, Name: d.Identities.Name(id)})
+	return workload.Priority(e, isKubelet)
+}
 
 func describeView(e cache.Entry, user string) admin.View {
 	q := e.Key.Query

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
@@ -60,6 +61,8 @@ type daemon struct {
 	// proxy is set before any listener serves.
 	proxy     *proxy.Proxy
 	lastCheck checkCache
+	// lostAuthority says why a CA would not survive a restart.
+	lostAuthority atomic.Pointer[error]
 	// scope says which pods reach the API server through Holdfast, given the rewrites that are on.
 	scope        podaccess.Scope
 	ipv6Identity func() (ipv6Identity, error)
@@ -124,6 +127,7 @@ func wire(
 	d.Client = fetch.Client{Pool: d.Pool, UserAgent: version.UserAgent()}
 	d.Identities = identity.Registry{Keyring: keyring, Tokens: identity.NewTokens(d.Store, d.Client, d.Pool.LastContact)}
 	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), cachePolicy(c), log)
+	d.Cache.Prioritize(d.priorityOf)
 	d.Replayer = replay.New(d.Store)
 	d.Guard = cluster.NewGuard(cluster.Options{
 		Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log,
@@ -172,7 +176,7 @@ func (d *daemon) run(ctx context.Context) error {
 
 	ctx, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
-	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run, d.overlay.Run} {
+	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run, d.overlay.Run, d.keepAuthorities} {
 		background.Go(func() { run(ctx) })
 	}
 	background.Go(func() { stop(d.supervise(ctx)) })

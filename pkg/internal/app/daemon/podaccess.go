@@ -18,8 +18,8 @@ import (
 // ipv6Identity is the CA and the serving certificate for the pods of an IPv6 cluster. They are made on first use, so
 // most nodes never have them.
 type ipv6Identity struct {
-	ca      []byte
-	serving tls.Certificate
+	authority *pki.Authority
+	serving   tls.Certificate
 }
 
 func newIPv6Identity(stateDir string) func() (ipv6Identity, error) {
@@ -29,7 +29,7 @@ func newIPv6Identity(stateDir string) func() (ipv6Identity, error) {
 			return ipv6Identity{}, err
 		}
 		serving, err := authority.Serving(podaccess.IPv6Address.AsSlice())
-		return ipv6Identity{authority.PEM, serving}, err
+		return ipv6Identity{authority, serving}, err
 	})
 }
 
@@ -57,9 +57,10 @@ func (d *daemon) currentPodAddress() netip.AddrPort {
 func (d *daemon) podEndpoint() rewrite.PodEndpoint {
 	endpoint := rewrite.PodEndpoint{Address: d.currentPodAddress(), CA: d.authority.PEM}
 	if endpoint.Address.Addr().Is6() {
-		own, _ := d.ipv6Identity() // listenForPods logs a failure.
-		// Containers that began with the IPv4 address still need the first CA.
-		endpoint.CA = slices.Concat(endpoint.CA, own.ca)
+		// listenForPods logs a failure. Containers that began with the IPv4 address still need the first CA.
+		if own, err := d.ipv6Identity(); err == nil {
+			endpoint.CA = slices.Concat(endpoint.CA, own.authority.PEM)
+		}
 	}
 	return endpoint
 }

@@ -1,13 +1,18 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"syscall"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
 )
 
@@ -31,4 +36,27 @@ func lockStateDir(path string, log *slog.Logger) (io.Closer, error) {
 		}
 	}
 	return dir, nil
+}
+
+// keepAuthorities puts back the files of the local CAs if they are removed, as the store does with its own.
+func (d *daemon) keepAuthorities(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(context.Context) {
+		authorities := []*pki.Authority{d.authority}
+		if d.Config.PodAccess && d.Guard.IsIPv6() {
+			if own, err := d.ipv6Identity(); err == nil {
+				authorities = append(authorities, own.authority)
+			}
+		}
+		var lost *error
+		for _, authority := range authorities {
+			restored, err := authority.RestoreFiles()
+			if restored != nil {
+				d.Log.Warn("files of the local CA were removed, and have been written again", "paths", restored)
+			}
+			if err != nil {
+				lost = &err
+			}
+		}
+		d.lostAuthority.Store(lost)
+	}, 2*time.Second)
 }

@@ -58,6 +58,8 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("cache_objects", "Stored objects.", float64(s.Cache.Objects))
 	gauge("cache_file_bytes", "The size of cache.db.", float64(s.Cache.FileBytes))
 	gauge("cache_stale_views", "Views that wait for a new snapshot.", float64(s.Cache.StaleViews))
+	gauge("cache_oversize_views", "Views that do not fit the cache, and so are missing or out of date.",
+		float64(s.Cache.OversizeViews))
 	gauge("cache_oldest_view_age_seconds", "Time since upstream confirmed the oldest view that is in use.",
 		state.OldestView.Seconds())
 	counter("cache_written_bytes_total", "Bytes written to cache.db.", float64(state.Written))

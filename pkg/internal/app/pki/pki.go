@@ -35,6 +35,29 @@ type Authority struct {
 	// PEM is the CA's certificate.
 	PEM  []byte
 	pair tls.Certificate
+	// files are what the next start will read.
+	files []file
+}
+
+type file struct {
+	path    string
+	content []byte
+	mode    fs.FileMode
+}
+
+// RestoreFiles writes again any of the CA's files that has been removed, and returns their paths. Without them the next
+// start would make another CA, which no client trusts.
+func (a *Authority) RestoreFiles() (restored []string, err error) {
+	for _, f := range a.files {
+		written, err := atomicfile.WriteIfMissing(f.path, f.content, f.mode)
+		if err != nil {
+			return restored, fmt.Errorf("%s is gone, and cannot be written again: %w", f.path, err)
+		}
+		if written {
+			restored = append(restored, f.path)
+		}
+	}
+	return restored, nil
 }
 
 // Pods may be made to trust this CA, so it can vouch for nothing beyond the node.
@@ -55,6 +78,7 @@ func Open(stateDir string) (*Authority, error) {
 			return nil, fmt.Errorf("local CA: %w", err)
 		}
 	}
+	a.files = append(a.files, file{CertificatePath(stateDir), a.PEM, 0o644})
 	return a, nil
 }
 
@@ -73,7 +97,7 @@ func load(keyPath string, ranges []string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("local CA: %w", err)
 	}
-	a := &Authority{}
+	a := &Authority{files: []file{{keyPath, both, 0o600}}}
 	a.pair, err = tls.X509KeyPair(both, both)
 	if err != nil {
 		return nil, fmt.Errorf("local CA %s: %w; restore the file, or remove it and restart the clients that trust ca.crt",

@@ -17,7 +17,23 @@ type Owner struct {
 }
 
 // limits hold for each node identity, and for all the others together.
-type limits struct{ count, bytes int }
+type limits struct {
+	count, bytes int
+	// nodeFraction and podsFraction lower them in a small cache, to that part of its size.
+	nodeFraction, podsFraction float64
+}
+
+// rowBytes is about what an answer takes on disk beside its body.
+const rowBytes = 1 << 10
+
+func (l limits) of(owner Owner, maxFileSize int64) limits {
+	fraction := l.podsFraction
+	if owner.IsNodeIdentity {
+		fraction = l.nodeFraction
+	}
+	share := fraction * float64(maxFileSize)
+	return limits{count: int(min(float64(l.count), share/rowBytes)), bytes: int(min(float64(l.bytes), share))}
+}
 
 // entry is the part of an answer that stays in memory.
 type entry[I any] struct {
@@ -34,9 +50,10 @@ type entry[I any] struct {
 
 // boundedStore keeps answers within limits. When it is full, the least recently recorded is evicted.
 type boundedStore[I any] struct {
-	limits    limits
-	entryRows *store.Table[entry[I]]
-	bodyRows  *store.Table[[]byte]
+	limits      limits
+	maxFileSize int64
+	entryRows   *store.Table[entry[I]]
+	bodyRows    *store.Table[[]byte]
 
 	mu       sync.Mutex
 	entries  map[string]entry[I]
@@ -45,7 +62,7 @@ type boundedStore[I any] struct {
 
 func newBoundedStore[I any](s *store.Store, name string, l limits) *boundedStore[I] {
 	bounded := &boundedStore[I]{
-		limits: l, entries: map[string]entry[I]{},
+		limits: l, maxFileSize: s.MaxSize(), entries: map[string]entry[I]{},
 		entryRows: store.NewTable[entry[I]](s, name), bodyRows: store.NewTable[[]byte](s, name+"-bodies"),
 	}
 	bounded.entryRows.Load(func(key string, row entry[I]) {
@@ -71,10 +88,16 @@ func (e entry[I]) goesBefore(other entry[I]) bool {
 	return e.Sequence < other.Sequence
 }
 
+// put adds the body's size to the row's, which the caller sets if Info can be large.
 func (s *boundedStore[I]) put(key string, row entry[I], body []byte) {
-	row.Size, row.Recorded, row.Sum = len(body), time.Now(), sum(body)
+	row.Size, row.Recorded, row.Sum = row.Size+len(body), time.Now(), sum(body)
+	share := s.limits.of(row.Owner, s.maxFileSize)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if row.Size > share.bytes {
+		s.removeLocked(key)
+		return
+	}
 	s.sequence++
 	row.Sequence = s.sequence
 	if s.entries[key].Sum == row.Sum {
@@ -85,13 +108,13 @@ func (s *boundedStore[I]) put(key string, row entry[I], body []byte) {
 	s.entries[key] = row
 	s.bodyRows.Put(key, body)
 	s.entryRows.Put(key, row)
-	for s.evictOne(row.Owner) {
+	for s.evictOne(row.Owner, share) {
 	}
 }
 
 // evictOne reports whether the owner's share was over its limits. If so, it has evicted the oldest answer of the
 // identity that uses most of that share.
-func (s *boundedStore[I]) evictOne(owner Owner) bool {
+func (s *boundedStore[I]) evictOne(owner Owner, share limits) bool {
 	type usage struct {
 		weight int
 		oldest string
@@ -105,7 +128,7 @@ func (s *boundedStore[I]) evictOne(owner Owner) bool {
 		}
 		total.count, total.bytes = total.count+1, total.bytes+e.Size
 		u := usages[e.Identity]
-		u.weight += e.Size + s.limits.bytes/s.limits.count
+		u.weight += e.Size + share.bytes/share.count
 		if u.oldest == "" || e.goesBefore(s.entries[u.oldest]) {
 			u.oldest = key
 		}
@@ -114,7 +137,7 @@ func (s *boundedStore[I]) evictOne(owner Owner) bool {
 			largest = u
 		}
 	}
-	if total.count <= s.limits.count && total.bytes <= s.limits.bytes {
+	if total.count <= share.count && total.bytes <= share.bytes {
 		return false
 	}
 	s.removeLocked(largest.oldest)

@@ -75,7 +75,8 @@ func (d Documents) Record(owner Owner, key DocumentKey, document Document) {
 		outdated := other.ContentType == info.ContentType && other.Accept != info.Accept && e.Sum != sum(body)
 		return e.Identity == owner.Identity && other.Path == key.Path && (other.Code != info.Code || outdated)
 	})
-	d.put(rowKey(owner.Identity, key), entry[documentInfo]{Owner: owner, Info: info}, body)
+	row := entry[documentInfo]{Owner: owner, Info: info, Size: len(key.Path) + len(key.Accept)}
+	d.put(rowKey(owner.Identity, key), row, body)
 }
 
 // Refused forgets a path that upstream now refuses.

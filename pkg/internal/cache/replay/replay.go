@@ -19,13 +19,19 @@ type Replayer struct {
 
 // New loads what was recorded before.
 func New(s *store.Store) *Replayer {
+	small := func(bytes int) limits {
+		return limits{count: 1024, bytes: bytes, nodeFraction: 1. / 32, podsFraction: 1. / 128}
+	}
+	// kubelet starts no pod without its token, so the node's tokens may take much of a small cache.
+	tokens := limits{count: 4096, bytes: 16 << 20, nodeFraction: 1. / 4, podsFraction: 1. / 32}
+	documents := limits{count: 1024, bytes: 16 << 20, nodeFraction: 1. / 16, podsFraction: 1. / 32}
 	return &Replayer{
-		Tokens:    Tokens{newBoundedStore[TokenInfo](s, "pod-tokens", limits{count: 4096, bytes: 16 << 20})},
-		Reviews:   Reviews{newBoundedStore[reviewInfo](s, "reviews", limits{count: 1024, bytes: 2 << 20})},
-		Documents: Documents{newBoundedStore[documentInfo](s, "documents", limits{count: 1024, bytes: 16 << 20})},
-		Responses: Documents{newBoundedStore[documentInfo](s, "responses", limits{count: 1024, bytes: 4 << 20})},
-		Refusals:  Refusals{newBoundedStore[struct{}](s, "refusals", limits{count: 1024, bytes: 1 << 20})},
-		Writes:    Writes{newBoundedStore[WriteInfo](s, "writes", limits{count: 1024, bytes: 1 << 20})},
+		Tokens:    Tokens{newBoundedStore[TokenInfo](s, "pod-tokens", tokens)},
+		Reviews:   Reviews{newBoundedStore[reviewInfo](s, "reviews", small(2<<20))},
+		Documents: Documents{newBoundedStore[documentInfo](s, "documents", documents)},
+		Responses: Documents{newBoundedStore[documentInfo](s, "responses", small(4<<20))},
+		Refusals:  Refusals{newBoundedStore[struct{}](s, "refusals", small(1<<20))},
+		Writes:    Writes{newBoundedStore[WriteInfo](s, "writes", small(1<<20))},
 	}
 }
 

@@ -35,7 +35,7 @@ func answerOf(kind string, message scheme.Message, encoding wire.Encoding) wire.
 
 func TestAFullStoreEvictsFromWhoeverUsesMost(t *testing.T) {
 	s, _ := storetest.Open(t, t.TempDir())
-	bounded := newBoundedStore[struct{}](s, "test", limits{count: 4, bytes: 400})
+	bounded := newBoundedStore[struct{}](s, "test", limits{count: 4, bytes: 400, nodeFraction: 1, podsFraction: 1})
 	put := func(owner Owner, name string, size int) {
 		bounded.put(owner.Identity+name, entry[struct{}]{Owner: owner}, make([]byte, size))
 	}
@@ -140,7 +140,7 @@ func TestADocumentGoesOnlyToAClientThatAcceptsIt(t *testing.T) {
 
 func TestMadeUpTokensDoNotPushOutAdmittedOnes(t *testing.T) {
 	s, _ := storetest.Open(t, t.TempDir())
-	reviews := Reviews{newBoundedStore[reviewInfo](s, "reviews", limits{count: 3, bytes: 1 << 20})}
+	reviews := Reviews{newBoundedStore[reviewInfo](s, "reviews", limits{count: 3, bytes: 1 << 20, nodeFraction: 1})}
 	for _, token := range []string{"real", "junk-1", "junk-2", "junk-3", "junk-4"} {
 		review := &authenticationv1.TokenReview{Status: authenticationv1.TokenReviewStatus{Authenticated: token == "real"}}
 		reviews.Record(node, ReviewKey{Token: token}, answerOf("TokenReview", review, wire.JSON))

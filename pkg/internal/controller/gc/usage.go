@@ -1,6 +1,8 @@
 package gc
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -68,6 +70,9 @@ func (u usage) protects(e cache.Entry) bool {
 	return needed || listsPods || e.Single && (isNode || u.unreadable[e.Key.Identity])
 }
 
+// eventLifetime is how long the API server keeps an Event by default.
+const eventLifetime = time.Hour
+
 func (c *Controller) isUnused(u usage, e cache.Entry) bool {
 	resource := e.Key.Query.Resource
 	readForPod := e.Single && e.Listed && e.Client.UserAgent == "kubelet" &&
@@ -75,6 +80,8 @@ func (c *Controller) isUnused(u usage, e cache.Entry) bool {
 	switch {
 	case e.Watched || u.protects(e):
 		return false
+	case e.Unread && resource.IsEvents() && e.Idle > eventLifetime:
+		return true
 	case readForPod && u.current[e.Key.Identity] != nil:
 		// No stored pod refers to it, so it can go soon. Waiting one period lets a new pod reach the stored list.
 		return e.Idle > c.period

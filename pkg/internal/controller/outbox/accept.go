@@ -144,7 +144,7 @@ func (c *Controller) add(q queuedEvent) {
 	q.Sequence = c.sequence
 	c.queued[key] = indexEntry{q.Sequence, dedup}
 	c.table.Put(key, q)
-	if len(c.queued) > maxEvents {
+	for len(c.queued) > c.capacity() {
 		c.remove(c.oldest(), &c.counts.Dropped)
 	}
 	c.ready.Send()

@@ -26,6 +26,12 @@ const Name = "event-outbox"
 // maxEvents bounds the outbox. When it is full, the oldest Event is dropped.
 const maxEvents = 1000
 
+// capacity is less than maxEvents in a small cache, where the outbox gets about a sixteenth.
+func (c *Controller) capacity() int {
+	const usualEventBytes = 1 << 10
+	return int(min(maxEvents, c.Store.MaxSize()/16/usualEventBytes))
+}
+
 var (
 	_ controller.Interface  = (*Controller)(nil)
 	_ controller.Debuggable = (*Controller)(nil)

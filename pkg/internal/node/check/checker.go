@@ -86,9 +86,10 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 	if !s.Online {
 		r.Outage = &Outage{Cause: s.Cause, Reason: s.Reason}
 	}
-	if s.Cache.Problem != "" {
-		r.add(Error, CacheUnusable, "cache", s.Cache.Problem,
-			"repair the disk, the key or the kubeconfig; Holdfast recovers by itself")
+	r.checkCache(s.Cache)
+	if !s.Cache.Available && len(r.Problems) > 0 {
+		// Every other finding would follow from this one, and name the wrong remedy.
+		return r.Report
 	}
 	node, stored := r.checkKubelet()
 	if stored {

@@ -59,7 +59,7 @@ func TestKubeletAndKubeProxyNeedTheirLists(t *testing.T) {
 func TestStatusProblemsAreReported(t *testing.T) {
 	f := newFixture(t)
 	f.status = status.Status{
-		Cause: status.CauseDNS, Cache: status.Cache{Problem: "no space"},
+		Cause: status.CauseDNS, Cache: status.Cache{Available: true, Problem: "no space"},
 		Conflicts: []status.Conflict{{Resource: "pods", Active: true}, {Resource: "nodes"}},
 	}
 	report := f.want("error cache: no space", "warning list-conflict: a list of pods")

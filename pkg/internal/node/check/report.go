@@ -23,6 +23,7 @@ type Code string
 // The codes.
 const (
 	CacheUnusable Code = "cache"
+	Oversize      Code = "oversize"
 	Kubelet       Code = "kubelet"
 	KubeProxy     Code = "kube-proxy"
 	ListConflict  Code = "list-conflict"
@@ -43,8 +44,8 @@ const (
 
 // Codes lists them all.
 var Codes = []Code{
-	CacheUnusable, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull, Toleration,
-	RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
+	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
+	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
 }
 
 // IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.

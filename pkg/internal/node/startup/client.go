@@ -22,6 +22,8 @@ func (k clientKey) row() string { return string(k.pod) + "/" + k.identity + "/" 
 type client struct {
 	Record
 	key clientKey
+	// maxBytes bounds the record.
+	maxBytes int
 	// began is when the latest start began, and lastNew when the client last made a request that was new in it.
 	began, lastNew time.Time
 	lastSeen       time.Time
@@ -73,7 +75,7 @@ func (c *client) add(q Request) bool {
 }
 
 func (c *client) hasRoomFor(q Request) bool {
-	return q.Size() <= maxRequestBytes && len(c.Requests) < maxRequests && size(c.Requests)+q.Size() <= maxRecordBytes
+	return q.Size() <= maxRequestBytes && len(c.Requests) < maxRequests && size(c.Requests)+q.Size() <= c.maxBytes
 }
 
 // addRecent keeps a request for a while, since kubelet reports a container's start only after its first requests.

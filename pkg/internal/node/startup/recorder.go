@@ -35,12 +35,16 @@ const (
 	maxRecentBytes = 32 << 10
 	maxPods        = 1024
 	maxHosts       = 32
+	// maxHostsPerIdentity keeps a caller who makes up user agents from pushing out the records of others.
+	maxHostsPerIdentity = 8
 
 	sinceKey = "since"
 )
 
-// interactive lists the user agents that people run by hand, and that therefore do not start again after a reboot.
-var interactive = []string{"kubectl", "helm", "holdfast-install"}
+// IsInteractive recognizes the user agents that people run by hand, and that therefore do not start again after a reboot.
+func IsInteractive(userAgent string) bool {
+	return slices.Contains([]string{"kubectl", "helm", "holdfast-install"}, userAgent)
+}
 
 // Options configure a Recorder.
 type Options struct {
@@ -81,7 +85,7 @@ func New(options Options) *Recorder {
 				r.delegates[user] = record.Pod
 			}
 		}
-		r.clients[key] = &client{Record: record, key: key, lastSeen: time.Now()}
+		r.clients[key] = &client{Record: record, key: key, maxBytes: r.maxRecordBytes(), lastSeen: time.Now()}
 	})
 	times := store.NewTable[time.Time](options.Store, "starts-since")
 	since, found := times.Get(sinceKey)
@@ -107,7 +111,7 @@ func (r *Recorder) Observe(o request.Outcome) {
 		}
 	// The objects that kubelet reads for its pods follow from their specs, and it carries on after any refused write.
 	case o.IsThisNode && (o.Query.Name != "" || o.HTTP.Method != http.MethodGet):
-	case o.User == identity.AnonymousUser, o.Pod == "" && slices.Contains(interactive, o.UserAgent):
+	case o.User == identity.AnonymousUser, o.Pod == "" && IsInteractive(o.UserAgent):
 	case mayBeNeeded(o):
 		r.noteRequest(o)
 	}
@@ -227,24 +231,38 @@ func forPods(q Request) Request {
 func (r *Recorder) client(key clientKey) *client {
 	c := r.clients[key]
 	if c == nil {
-		r.makeRoom(key.pod != "")
-		c = &client{Record: Record{Pod: key.pod}, key: key, began: time.Now(), lastNew: time.Now()}
+		r.makeRoom(key)
+		c = &client{
+			Record: Record{Pod: key.pod}, key: key, maxBytes: r.maxRecordBytes(), began: time.Now(), lastNew: time.Now(),
+		}
 		r.clients[key] = c
 	}
 	c.lastSeen = time.Now()
 	return c
 }
 
+// maxRecordBytes is lower in a very small cache, which one record must not fill.
+func (r *Recorder) maxRecordBytes() int {
+	return int(min(maxRecordBytes, r.options.Store.MaxSize()/64))
+}
+
 // makeRoom drops a client if the limit for its kind is reached. It picks the one that has been silent longest, among
 // those that do not watch if there are any.
-func (r *Recorder) makeRoom(forPod bool) {
-	var peers []*client
+func (r *Recorder) makeRoom(newcomer clientKey) {
+	forPod := newcomer.pod != ""
+	var peers, own []*client
 	for key, c := range r.clients {
 		if (key.pod != "") == forPod {
 			peers = append(peers, c)
 		}
+		if !forPod && key.identity == newcomer.identity {
+			own = append(own, c)
+		}
 	}
-	if forPod && len(peers) < maxPods || !forPod && len(peers) < maxHosts {
+	switch {
+	case len(own) >= maxHostsPerIdentity:
+		peers = own
+	case forPod && len(peers) < maxPods, !forPod && len(peers) < maxHosts:
 		return
 	}
 	scripts := slices.DeleteFunc(slices.Clone(peers), func(c *client) bool { return c.Watches() })

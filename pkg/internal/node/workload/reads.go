@@ -92,7 +92,7 @@ func (r Reads) Includes(e cache.Entry) bool {
 	id, query := e.Key.Identity, e.Key.Query
 	age, isKubelet := r.oldestPod[id]
 	return r.keys[cache.Key{Identity: id, Query: query.In(request.Whole)}] ||
-		isKubelet && e.Single && e.Count > 0 && !query.Resource.IsEvents() && e.Idle < age
+		isKubelet && e.Single && e.Count > 0 && !e.Unread && !query.Resource.IsEvents() && e.Idle < age
 }
 
 // MayInclude is like Includes, but is also true for every entry of an identity whose start is not fully on record.

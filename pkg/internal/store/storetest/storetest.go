@@ -20,7 +20,7 @@ type T interface {
 func Open(t T, dir string) (s *store.Store, stop func()) {
 	s = store.Open(store.Options{
 		Path: filepath.Join(dir, "cache.db"), KeyFile: filepath.Join(dir, "key"), CreateKey: true,
-		MaxSize: 64 << 20, Log: slog.New(slog.DiscardHandler),
+		MaxSize: 512 << 20, Log: slog.New(slog.DiscardHandler),
 	})
 	if problem := s.Stats().Problem; problem != nil {
 		t.Fatalf("open the store: %v", problem)

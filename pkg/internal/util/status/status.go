@@ -59,6 +59,8 @@ type Cache struct {
 	FileBytes int64 `json:"fileBytes"`
 	// StaleViews counts the views that need a relist.
 	StaleViews int `json:"staleViews"`
+	// OversizeViews counts the views and records that do not fit, and so are missing or out of date.
+	OversizeViews int `json:"oversizeViews"`
 	// PendingWrites counts the changes that clients have been sent and that are not on disk yet. It leaves out Leases,
 	// bookmarks and last-used stamps, which may be written late.
 	PendingWrites int `json:"pendingWrites"`
