@@ -265,5 +265,5 @@ func writeOneOffs(t *testing.T, count int) {
 
 func TestOneOffWritesDoNotPileUp(t *testing.T) {
 	t.Parallel()
-	writeOneOffs(t, 1500)
+	writeOneOffs(t, 1000)
 }

@@ -14,8 +14,6 @@ const (
 	maxRowsPerIdentity = 2_000
 	// rowBytes is about what a view's header, or a claim on it, takes on disk. A long selector counts as more rows.
 	rowBytes = 1 << 10
-	// commitRoom is what a commit needs free on the disk beside its own data.
-	commitRoom = 128 << 10
 	// evictAbove is the fraction of a share from which its least used views make way.
 	evictAbove = 0.9
 )
@@ -78,7 +76,7 @@ func (q *quota) setSpace(space store.Space) {
 	upTo := func(fileBytes int64) int64 { return q.total() + (fileBytes-space.Used)/2 }
 	// The last quarter takes the pages of the open transaction, and the rows that are written without asking.
 	q.budget = min(q.maxFileSize/2, upTo(q.maxFileSize/4*3))
-	q.diskBudget, q.criticalDiskBudget = upTo(space.Capacity/4*3), upTo(space.Capacity-commitRoom)
+	q.diskBudget, q.criticalDiskBudget = upTo(space.Capacity/4*3), upTo(space.Capacity)
 }
 
 func (q *quota) total() int64 { return q.node.bytes + q.pods.bytes }

@@ -10,14 +10,18 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// unknownCapacity is large enough to limit nothing, and small enough to calculate with.
-const unknownCapacity = math.MaxInt64 / 8
+const (
+	// unknownCapacity is large enough to limit nothing, and small enough to calculate with.
+	unknownCapacity = math.MaxInt64 / 8
+	// commitReserve is room for the pages of a few small commits.
+	commitReserve = 64 << 10
+)
 
 // Space says how much the file holds, and how much its disk would let it hold.
 type Space struct {
 	// Used is the size of the pages that hold data.
 	Used int64
-	// Capacity is the size that the file would have if it took all the free space on its disk.
+	// Capacity is the size that the file would have if it took all the free space on its disk, less a reserve.
 	Capacity int64
 }
 
@@ -47,11 +51,18 @@ func (s *Store) measure() {
 	s.fileSize = info.Size()
 	stats := s.db.Load().Stats()
 	free := int64(stats.FreePageN+stats.PendingPageN) * pageSize
-	space := Space{Capacity: capacityOf(s.file, info)}
+	var end int64
 	_ = s.Read(func(tx *Tx) error {
-		space.Used = tx.bolt.Size() - free
+		end = tx.bolt.Size()
 		return nil
 	})
+	// Even a deletion writes new pages, among them a list of all the free ones. With no blocks in hand for those, a disk
+	// that has filled up would leave no way to make room.
+	reserve := commitReserve + end/256
+	if end+reserve > s.reservedTo && preallocate(s.file, end, 2*reserve) == nil {
+		s.reservedTo = end + 2*reserve
+	}
+	space := Space{Used: end - free, Capacity: capacityOf(s.file) - reserve}
 	s.mu.Lock()
 	s.fileBytes, s.freeBytes, s.space = info.Size(), free, space
 	s.mu.Unlock()
@@ -61,10 +72,10 @@ func (s *Store) measure() {
 }
 
 //nolint:unconvert // The types of these fields differ between architectures.
-func capacityOf(file *os.File, info os.FileInfo) int64 {
+func capacityOf(file *os.File) int64 {
+	var stat syscall.Stat_t
 	var disk syscall.Statfs_t
-	stat, ok := info.Sys().(*syscall.Stat_t)
-	if !ok || syscall.Fstatfs(int(file.Fd()), &disk) != nil || disk.Blocks == 0 {
+	if fd := int(file.Fd()); syscall.Fstat(fd, &stat) != nil || syscall.Fstatfs(fd, &disk) != nil || disk.Blocks == 0 {
 		return unknownCapacity
 	}
 	freeBlocks := disk.Bavail

@@ -42,10 +42,10 @@ type Store struct {
 	options   Options
 	encrypter encrypter
 	db        atomic.Pointer[bolt.DB]
-	// file is db's, which stays readable even if its name is removed, and fileSize is its size when last seen. Once Open
-	// has returned, only the writer uses them.
-	file     *os.File
-	fileSize int64
+	// file is db's, which stays readable even if its name is removed. fileSize is its size when last seen, and reservedTo
+	// how far it has blocks on the disk. Once Open has returned, only the writer uses these.
+	file                 *os.File
+	fileSize, reservedTo int64
 	// unusable is why db is nil.
 	unusable error
 	retiring sync.WaitGroup
@@ -113,7 +113,7 @@ func (s *Store) attach() error {
 		return errors.Join(err, db.Close())
 	}
 	s.limitGrowth(db, info.Size())
-	s.file, s.fileSize = file, info.Size()
+	s.file, s.fileSize, s.reservedTo = file, info.Size(), 0
 	old := s.db.Swap(db)
 	if old != nil {
 		// Close waits for the readers that are still using it.
