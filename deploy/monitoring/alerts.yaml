@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.instance }} is full, failing or too slow, so its cache is falling behind."
+      - alert: HoldfastCacheIsFull
+        expr: holdfast_cache_oversize_views > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some views do not fit the cache on {{ $labels.instance }}. Raise --max-cache-size, or free space on its disk."
       - alert: HoldfastFoundDamage
         expr: increase(holdfast_cache_damaged_total[1h]) > 0 or (holdfast_cache_damaged_total > 0 and time() - process_start_time_seconds < 3600)
         labels: {severity: warning}
