@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"net/http"
@@ -54,7 +53,11 @@ func (x *exchange) readFrames(encoding wire.Encoding, body io.Reader, send func(
 	for x.context().Err() == nil {
 		frame, event, err := frames.Next()
 		if errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrTooLarge) {
-			_, err = io.Copy(unparsedFrames(send), io.MultiReader(bytes.NewReader(frames.Unparsed()), body))
+			if err := send(wire.Frame{Bytes: frames.Unparsed(), Unparsed: true}); err != nil {
+				return err
+			}
+			x.reservation.frameSent(false)
+			_, err = io.Copy(unparsedFrames(send), body)
 			return err
 		}
 		if err != nil {

@@ -13,6 +13,8 @@ const (
 	// listBuffers is about what a list takes while it streams, however long it is: the items being parsed, a batch for
 	// the disk or for the client, and gzip's state.
 	listBuffers = 2 << 20
+	// listChanges is how much of a list the cache keeps in memory, if it differs from what is stored.
+	listChanges = 4 << 20
 	// bufferCopies allows for a buffer's spare capacity, and for the copy that is recorded.
 	bufferCopies = 3
 	gzipState    = 1 << 20
@@ -41,7 +43,8 @@ func (r *reservation) cover() error {
 		return nil
 	}
 	r.reserved = true
-	return r.x.ticket.reserve(r.x.context(), min(bufferCopies*r.streamed, listBuffers)+bufferCopies*r.kept)
+	forList := min(bufferCopies*r.streamed, listBuffers) + min(r.streamed, listChanges)
+	return r.x.ticket.reserve(r.x.context(), forList+bufferCopies*r.kept)
 }
 
 // keeping returns a reader whose bytes all stay in memory.

@@ -57,8 +57,12 @@ func (x *exchange) writeObjects(a *answer, out *bodyWriter) error {
 	}
 	defer loaded()
 	return a.objects(a.transform, func(contentType string, size int) io.Writer {
-		loaded()
-		return out.begin(contentType, size)
+		w := out.begin(contentType, size)
+		// What has been refused keeps its turn until it is out of memory again.
+		if out.refusal == nil {
+			loaded()
+		}
+		return w
 	})
 }
 

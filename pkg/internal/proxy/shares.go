@@ -41,9 +41,12 @@ type shareKind struct {
 }
 
 // leastShare is the unit of all shares but the node's.
-var leastShare = usage{
-	short: 64, longRunning: 128, largeWindows: 4, waiting: 64, requestBytes: 4 << 20, answerBytes: 8 << 20,
-}
+//
+// It has no large windows. The API server ends each connection that carries a bad token, and so unproven callers stay
+// off the connections that have those.
+var leastShare = usage{short: 64, longRunning: 128, waiting: 64, requestBytes: 4 << 20, answerBytes: 8 << 20}
+
+var podShare = leastShare.times(2).plus(1, usage{largeWindows: 8})
 
 // The node's identities, the pods and the unproven callers share nothing. Among the last two, each group is smaller
 // than the one around it, so that it leaves room for the others.
@@ -53,8 +56,8 @@ var (
 		short: 2048, longRunning: 8192, largeWindows: 16, waiting: 256, requestBytes: 16 << 20, answerBytes: 16 << 20,
 	}}
 
-	onePod  = &shareKind{"each pod or user", leastShare.times(2)}
-	allPods = &shareKind{"all pods and users together", leastShare.times(16)}
+	onePod  = &shareKind{"each pod or user", podShare}
+	allPods = &shareKind{"all pods and users together", podShare.times(8)}
 
 	unprovenCredential = &shareKind{"each unproven credential", leastShare}
 	unprovenConnection = &shareKind{"unproven callers on one connection", leastShare}

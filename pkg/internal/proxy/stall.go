@@ -102,7 +102,7 @@ type timedWriter struct {
 }
 
 func newTimedWriter(w http.ResponseWriter) *timedWriter {
-	c := http.NewResponseController(w) //nolint:bodyclose // It is no response.
+	c := http.NewResponseController(w)
 	return &timedWriter{w, c, stallTimer{setDeadline: c.SetWriteDeadline, limit: stallLimit}}
 }
 
