@@ -22,6 +22,8 @@ import (
 type careless struct {
 	// overHTTP2 shares connections between requests, and overHTTP1 takes one for each. Neither has a credential.
 	overHTTP2, overHTTP1 client
+	// operator has a certificate that Holdfast holds, and so one of the node's own identities.
+	operator client
 	// token may read the ConfigMaps at configMaps, which are 6 MB together.
 	token, configMaps string
 	// These are for what no HTTP client would do.
@@ -51,16 +53,19 @@ func (f *fixture) newCareless() careless {
 	f.directAs(env.Credential{Token: c.token}).await(c.configMaps+"/small-0", http.StatusOK)
 
 	c.overHTTP2, c.overHTTP1 = f.anonymous(true).named("careless/v1"), f.anonymous(false).named("careless/v1")
+	c.operator = f.withSmallWindows(f.cluster.Admin, true).named("careless/v1").accepting(asProtobuf)
 	c.proxyAddress, c.adminAddress = f.holdfast.Addr(), f.holdfast.AdminAddr()
 	c.tls = c.overHTTP1.transport.(*http.Transport).TLSClientConfig.Clone()
 	c.tls.ServerName = "localhost"
 	return c
 }
 
-// anonymous returns a client whose HTTP/2 windows are as small as most programs' are. With Go's own 4 MiB, an
+func (f *fixture) anonymous(http2 bool) client { return f.withSmallWindows(env.Credential{}, http2) }
+
+// withSmallWindows returns a client whose HTTP/2 windows are as small as most programs' are. With Go's own 4 MiB, an
 // answer that is not read would pile up in the test, and not in Holdfast.
-func (f *fixture) anonymous(http2 bool) client {
-	c := f.as(env.Credential{})
+func (f *fixture) withSmallWindows(credential env.Credential, http2 bool) client {
+	c := f.as(credential)
 	transport := c.transport.(*http.Transport)
 	transport.ForceAttemptHTTP2, transport.HTTP2 = http2, &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
 	if http2 {
@@ -199,16 +204,17 @@ func (c careless) ways() map[string]func(context.Context) {
 		"made-up tokens": keepUp(100, func(ctx context.Context) {
 			c.overHTTP2.withToken(rand.Text()).ignoreAnswer(ctx, c.configMaps)
 		}),
-		"unread lists":               unread(150, reader, c.configMaps),
-		"unread lists over HTTP/1.1": unread(150, readerOverHTTP1, c.configMaps),
-		"unread objects":             unread(150, reader, c.configMaps+"/large"),
-		"unread watches":             unread(300, reader, watching(c.configMaps, "0")),
-		"quiet watches":              unread(2048, reader, watching(byName(c.configMaps, "absent"), "0")),
-		"long selectors":             unread(100, c.overHTTP2, labelled(c.configMaps, longSelector(60<<10))),
-		"overlong selectors":         unread(100, c.overHTTP2, labelled(c.configMaps, longSelector(500<<10))),
-		"silent connections":         connections(1000, proxy, nil, ""),
-		"idle connections":           connections(1000, proxy, secure, "GET /"),
-		"unfinished heads":           connections(200, proxy, secure, longHead+strings.Repeat("x", 900<<10)),
-		"admin connections":          connections(1000, admin, nil, longHead+strings.Repeat("x", 8<<10)),
+		"unread lists":                unread(150, reader, c.configMaps),
+		"unread lists over HTTP/1.1":  unread(150, readerOverHTTP1, c.configMaps),
+		"unread lists of an operator": unread(150, c.operator, c.configMaps),
+		"unread objects":              unread(150, reader, c.configMaps+"/large"),
+		"unread watches":              unread(300, reader, watching(c.configMaps, "0")),
+		"quiet watches":               unread(2048, reader, watching(byName(c.configMaps, "absent"), "0")),
+		"long selectors":              unread(100, c.overHTTP2, labelled(c.configMaps, longSelector(60<<10))),
+		"overlong selectors":          unread(100, c.overHTTP2, labelled(c.configMaps, longSelector(500<<10))),
+		"silent connections":          connections(1000, proxy, nil, ""),
+		"idle connections":            connections(1000, proxy, secure, "GET /"),
+		"unfinished heads":            connections(200, proxy, secure, longHead+strings.Repeat("x", 900<<10)),
+		"admin connections":           connections(1000, admin, nil, longHead+strings.Repeat("x", 8<<10)),
 	}
 }

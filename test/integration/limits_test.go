@@ -22,6 +22,9 @@ const (
 	watchLimit      = 256
 	requestLimit    = 128
 	stallLimit      = 30 * time.Second
+	selectorLimit   = 64 << 10
+	headLimit       = 256 << 10
+	idleLimit       = 512
 	pagedListLimit  = 32
 )
 
@@ -99,7 +102,7 @@ func TestWatchesPastTheLimitGet429(t *testing.T) {
 		hangUp = greedy.leaveUnread(path)
 	}
 	refusal := greedy.get(path)
-	refusal.wantStatus(http.StatusTooManyRequests)
+	refusal.wantStatus(http.StatusTooManyRequests, "256 watches")
 	number(t, refusal.header.Get("Retry-After"))
 	greedy.cached(f.configMaps())
 	other.watch(path)
@@ -136,12 +139,12 @@ func TestClientThatStopsReadingHoldsUpNobody(t *testing.T) {
 
 func TestNoisyClientDoesNotStarveHeartbeats(t *testing.T) {
 	t.Parallel()
-	const leases, excess = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", 50
+	const excess = 50
 	f := start(t)
 	f.putAll("slow")
 	noisy := f.as(f.addReader("noisy"))
 	noisy.warm(f.configMaps())
-	f.node.post(leases, &coordinationv1.Lease{ObjectMeta: named(f.ns)}).wantLive(http.StatusCreated)
+	f.node.post(nodeLeases, &coordinationv1.Lease{ObjectMeta: named(f.ns)}).wantLive(http.StatusCreated)
 
 	held, release := context.WithCancel(t.Context())
 	var waiting, refused atomic.Int64
@@ -165,7 +168,7 @@ func TestNoisyClientDoesNotStarveHeartbeats(t *testing.T) {
 		return equal("the requests upstream and refused", []int64{waiting.Load(), refused.Load()}, []int64{requestLimit, excess})
 	})
 	for beat := range 5 {
-		f.node.patch(leases+"/"+f.ns, `{"spec":{"leaseDurationSeconds":`+strconv.Itoa(40+beat)+`}}`).wantLive(http.StatusOK)
+		f.node.patch(nodeLeases+"/"+f.ns, `{"spec":{"leaseDurationSeconds":`+strconv.Itoa(40+beat)+`}}`).wantLive(http.StatusOK)
 	}
 }
 
