@@ -19,7 +19,7 @@ func (n *realisticNode) leaveDiskBehind() {
 		check(n.t, err)
 		return bytes
 	}
-	check(n.t, env.Poll(5*patience, func() error {
+	check(n.t, env.Poll(2*patience, func() error {
 		before := written()
 		n.advanceByBookmarks()
 		n.awaitQuietLink()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,6 +45,7 @@ type openWatch struct {
 	began time.Time
 	// forBookmark is set if its timeout was shortened.
 	forBookmark bool
+	stopped     atomic.Bool
 }
 
 // listStreaming is how a client tells a reflector whether to stream its lists.
@@ -75,10 +77,12 @@ func (r *nodeReflector) startWatch(ctx context.Context, source *cache.ListWatch,
 	if w.forBookmark {
 		options.TimeoutSeconds = ptr.To[int64](bookmarkWatchSeconds)
 	}
-	var err error
-	if w.Interface, err = source.WatchWithContext(ctx, options); err != nil {
+	opened, err := source.WatchWithContext(ctx, options)
+	if err != nil {
 		return nil, err
 	}
+	// A stopped watch may report its closed body as an error, which would make the reflector list again.
+	w.Interface = watch.Filter(opened, func(e watch.Event) (watch.Event, bool) { return e, !w.stopped.Load() })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	w.began, r.watch = time.Now(), w
@@ -89,6 +93,7 @@ func (r *nodeReflector) startWatch(ctx context.Context, source *cache.ListWatch,
 }
 
 func (w *openWatch) Stop() {
+	w.stopped.Store(true)
 	w.Interface.Stop()
 	w.owner.mu.Lock()
 	defer w.owner.mu.Unlock()
