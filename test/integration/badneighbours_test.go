@@ -208,7 +208,7 @@ func (c careless) ways() map[string]func(context.Context) {
 		"unread lists over HTTP/1.1":  unread(150, readerOverHTTP1, c.configMaps),
 		"unread lists of an operator": unread(150, c.operator, c.configMaps),
 		"unread objects":              unread(150, reader, c.configMaps+"/large"),
-		"unread watches":              unread(300, reader, watching(c.configMaps, "0")),
+		"unread watches":              unread(watchLimit+50, reader, watching(c.configMaps, "0")),
 		"quiet watches":               unread(2048, reader, watching(byName(c.configMaps, "absent"), "0")),
 		"long selectors":              unread(100, c.overHTTP2, labelled(c.configMaps, longSelector(60<<10))),
 		"overlong selectors":          unread(100, c.overHTTP2, labelled(c.configMaps, longSelector(500<<10))),

@@ -200,8 +200,8 @@ func TestRefusedListsLeaveNothingInTheCache(t *testing.T) {
 	before := f.status().Cache
 	anonymous := f.as(env.Credential{})
 	for i := range 100 {
-		// Holdfast does not even try to store a list with a much longer selector.
-		selector := fmt.Sprintf("metadata.name!=n%d-%s", i, strings.Repeat("x", 12<<10))
+		// Holdfast does not even try to store a list with a longer selector.
+		selector := fmt.Sprintf("metadata.name!=n%d-%s", i, strings.Repeat("x", selectorLimit-100))
 		anonymous.get(query(f.configMaps(), "fieldSelector", selector)).wantLive(http.StatusForbidden)
 	}
 	f.settle()

@@ -19,7 +19,7 @@ import (
 const (
 	objectSizeLimit = 16 << 20
 	nestingLimit    = 1000
-	watchLimit      = 256
+	watchLimit      = 512
 	requestLimit    = 128
 	stallLimit      = 30 * time.Second
 	selectorLimit   = 64 << 10

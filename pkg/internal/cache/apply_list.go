@@ -10,8 +10,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
-// inPlaceBytes is the most change that one transaction makes to an existing set.
-const inPlaceBytes = 4 << 20
+const (
+	// inPlaceBytes is the most change that one transaction makes to an existing set.
+	inPlaceBytes = 4 << 20
+	// maxHeldBytes bounds the changes that all lists together keep in memory, since a paused one may do so for minutes.
+	maxHeldBytes = 2 * inPlaceBytes
+)
 
 // listMerge is the writer's side of a List. While little differs from the stored view it only remembers the
 // differences, and applies them at the end in one transaction. Past inPlaceBytes it builds a second, staged set, which
@@ -97,7 +101,8 @@ type dropStaged struct {
 
 func (op dropStaged) Apply(tx *store.Tx) error {
 	m := op.merge
-	m.keys, m.changed = nil, nil
+	m.keys = nil
+	m.takeChanged()
 	m.chargeStaged(0)
 	defer m.view.lock().unlock()
 	// A list can be abandoned after it was applied, and then its set belongs to the view.
@@ -136,12 +141,20 @@ func (m *listMerge) add(t *viewTx, items *store.Batch) error {
 		} else if old, _, _ := base.Items.Get(t.tx, key); !sameItem(old, item) {
 			m.changed = append(m.changed, keyedItem{key, item.Clone()})
 			m.changedBytes += len(item.Raw)
+			t.catalog.heldBytes += len(item.Raw)
 		}
 	}
-	if m.changedBytes > inPlaceBytes {
+	if m.changedBytes > inPlaceBytes || m.changedBytes > 0 && t.catalog.heldBytes > maxHeldBytes {
 		return m.startStaging(t.tx, base.Items)
 	}
 	return nil
+}
+
+func (m *listMerge) takeChanged() []keyedItem {
+	changed := m.changed
+	m.view.family.catalog.heldBytes -= m.changedBytes
+	m.changed, m.changedBytes = nil, 0
+	return changed
 }
 
 // chargeStaged has the quota count the list's own set, which takes room on disk even while the list is paused.
@@ -172,8 +185,8 @@ func (m *listMerge) stagedByOthers() int64 {
 // startStaging copies the list so far into a set of its own, taking the unchanged items from the view. If an event has
 // changed one of those since, the view is ahead of the list, and finish will drop the list.
 func (m *listMerge) startStaging(tx *store.Tx, base itemSet) error {
-	changed := m.changed
-	m.staging, m.changed, m.changedBytes = true, nil, 0
+	changed := m.takeChanged()
+	m.staging = true
 	m.chargeStaged(m.totalBytes)
 	for _, key := range m.keys {
 		var item wire.Item
@@ -261,7 +274,8 @@ func (m *listMerge) replace(t *viewTx, end listEnd) (err error) {
 	}
 	t.set(next)
 	m.view.revision++
-	m.keys, m.changed = nil, nil
+	m.keys = nil
+	m.takeChanged()
 	m.chargeStaged(0)
 	for _, key := range gone {
 		t.discardOlderRecords(key, end.rv)

@@ -28,6 +28,8 @@ type catalog struct {
 	priorityOf atomic.Pointer[func(Entry) Priority]
 	// anyAwaitsRoom is set while some view may be waiting for room.
 	anyAwaitsRoom atomic.Bool
+	// heldBytes is the sum of every listMerge's changedBytes. Only the store's writer uses it.
+	heldBytes int
 	// families maps a familyKey to its *family.
 	families sync.Map
 }

@@ -160,3 +160,31 @@ func TestPausedListsAreBoundedAndExpire(t *testing.T) {
 		}
 	})
 }
+
+func TestUnfinishedListsKeepLittleInMemory(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(pod, everything, 10, one)
+	var lists []*List
+	for range 6 {
+		l := f.BeginList(pod, everything, wire.Protobuf)
+		f.fill(l, bulk(50, 15))
+		l.enqueue(nil)
+		f.flush()
+		lists = append(lists, l)
+	}
+	held := 0
+	for _, l := range lists {
+		held += l.merge.changedBytes
+	}
+	if held == 0 || held > maxHeldBytes {
+		t.Errorf("the lists hold %d bytes", held)
+	}
+	lists[5].EndPage(headAt(20, ""))
+	f.wantServed(pod, everything, 20, bulk(50, 15)...)
+	for _, l := range lists[:5] {
+		l.Abandon()
+	}
+	if f.flush(); f.catalog.heldBytes != 0 {
+		t.Errorf("%d bytes are still counted", f.catalog.heldBytes)
+	}
+}

@@ -46,7 +46,8 @@ type shareKind struct {
 // off the connections that have those.
 var leastShare = usage{short: 64, longRunning: 128, waiting: 64, requestBytes: 4 << 20, answerBytes: 8 << 20}
 
-var podShare = leastShare.times(2).plus(1, usage{largeWindows: 8})
+// podShare has more watches, since a program that is confined to some namespaces watches each of them separately.
+var podShare = leastShare.times(2).plus(1, usage{longRunning: 256, largeWindows: 8})
 
 // The node's identities, the pods and the unproven callers share nothing. Among the last two, each group is smaller
 // than the one around it, so that it leaves room for the others.
