@@ -24,15 +24,15 @@ import (
 const smallCache = 4 << 20
 
 // startSmall is start with a small cache. The test fails if cache.db is ever seen to be larger.
-func startSmall(t *testing.T, limit int64, flags ...string) *fixture {
+func startSmall(t *testing.T, flags ...string) *fixture {
 	t.Helper()
-	f := start(t, append(flags, "--max-cache-size="+strconv.FormatInt(limit, 10))...)
+	f := start(t, append(flags, "--max-cache-size="+strconv.Itoa(smallCache))...)
 	ctx, stop := context.WithCancel(t.Context())
 	var sampler sync.WaitGroup
 	sampler.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			if info, err := os.Stat(f.database()); err == nil && info.Size() > limit {
-				t.Errorf("cache.db has %d bytes, past its limit of %d", info.Size(), limit)
+			if info, err := os.Stat(f.database()); err == nil && info.Size() > smallCache {
+				t.Errorf("cache.db has %d bytes, past its limit of %d", info.Size(), smallCache)
 				return
 			}
 		}
@@ -65,7 +65,7 @@ func padded(name string, size int) metav1.ObjectMeta {
 func TestKubeletsPodsDisplaceEverythingElse(t *testing.T) {
 	t.Parallel()
 	inParallel(t, map[string]string{"with cache-gc": "*", "without it": "*,-cache-gc"}, func(t *testing.T, controllers string) {
-		f := startSmall(t, smallCache, "--controllers="+controllers)
+		f := startSmall(t, "--controllers="+controllers)
 		kubeProxy := f.operator.named("kube-proxy/v1.34.3").accepting(asProtobuf)
 		slices := "/apis/discovery.k8s.io/v1/namespaces/" + f.ns + "/endpointslices"
 		pods, changes := f.node.follow(f.nodePods()), kubeProxy.follow(slices)
@@ -151,7 +151,7 @@ func (f *fixture) wantFetchedUnaided(c client, names []string) {
 
 func TestWhatDoesNotFitIsFetchedOnlyOnceItHasShrunk(t *testing.T) {
 	t.Parallel()
-	f := startSmall(t, smallCache)
+	f := startSmall(t)
 	pod, names := f.followTooLarge(10)
 	for _, name := range names[:9] {
 		f.remove(name)
@@ -194,7 +194,7 @@ func TestLoweringTheLimitShrinksTheFileAndSparesKubelet(t *testing.T) {
 
 func TestRefusedListsLeaveNothingInTheCache(t *testing.T) {
 	t.Parallel()
-	f := startSmall(t, smallCache)
+	f := startSmall(t)
 	f.operator.warm(f.configMaps())
 	f.settle()
 	before := f.status().Cache
@@ -212,7 +212,7 @@ func TestRefusedListsLeaveNothingInTheCache(t *testing.T) {
 
 // writeOneOffs has the node and a pod make count writes in all whose answers nobody asks for again.
 func writeOneOffs(t *testing.T, count int) {
-	f := startSmall(t, smallCache)
+	f := startSmall(t)
 	f.addPod("app", "secret")
 	pod := f.as(f.addAccount("app"))
 	f.allow("app", []string{"create"}, "events", "configmaps")

@@ -4,8 +4,8 @@
 // what is really stored (apply.go). A write that is lost therefore shows up as a gap, and is repaired like any other.
 //
 // The catalog indexes the views, with one lock for each identity and resource (catalog.go, family.go). The
-// listReqCollector decides which lists are stored, quota how much, Priority what gives way, and denials who may no longer
-// read them. No lock is held during logging, a caller's function or a scan of all views.
+// listReqCollector decides which lists are stored, quota how much, Priority what gives way, and denials who may no
+// longer read them. No lock is held during logging, a caller's function or a scan of all views.
 //
 // The package may not talk to upstream or import the packages that do. It only marks a view as stale (state.go).
 package cache

@@ -165,10 +165,10 @@ func (l *listReqCollector) claim(f *family, client Client, query request.Query, 
 		c = &claim{Query: query}
 		if yielding != nil {
 			// A client that keeps changing its selector must not leave a trail that grows without end.
-			trail := slices.DeleteFunc(slices.Clone(yielding.Replaces), func(old request.Query) bool {
+			c.Replaces = slices.DeleteFunc(slices.Clone(yielding.Replaces), func(old request.Query) bool {
 				return f.views[old] == nil || old == yielding.Query
 			})
-			c.Replaces = append(trail, yielding.Query)
+			c.Replaces = append(c.Replaces, yielding.Query)
 			owner.drop(yielding)
 			chargeClaims(f, yielding.Query)
 		}

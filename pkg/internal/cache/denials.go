@@ -9,7 +9,7 @@ import (
 const forbidden = "the API server refused it to this caller"
 
 // denials ends offline access to what upstream has refused. A denial is kept in the header of each view that could
-// answer the refused query. One name gets a view for that even if it stores nothing, since any list may hold the object.
+// answer the refused query. One name gets a view even if that stores nothing, since any list may hold the object.
 type denials struct{ catalog *catalog }
 
 // Forbid ends a client's offline access to a query that upstream answered with a 403. A caller who may not make a list

@@ -94,9 +94,9 @@ func (f *family) evict(v *view) {
 	f.empty(v)
 }
 
-// Trim evicts entries from shares that are nearly full, and returns how many. It spares those that keep picks, and counts
-// those that needed picks as in use. What is in use stays, and newcomers are turned away, unless the cache is over its
-// budget, as it is after the limit was lowered.
+// Trim evicts entries from shares that are nearly full, and returns how many. It spares those that keep picks, and
+// counts those that needed picks as in use. What is in use stays, and newcomers are turned away, unless the cache is
+// over its budget, as it is after the limit was lowered.
 func (c *Cache) Trim(keep, needed func(Entry) bool) (evicted int) {
 	order := slices.DeleteFunc(c.catalog.evictionOrder(), func(r ranked) bool {
 		return r.evictable == 0 || !c.quota.isNearlyFull(r.account()) || keep(r.Entry)

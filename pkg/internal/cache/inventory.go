@@ -43,8 +43,8 @@ type Entry struct {
 // InUse reports whether the view is watched, or is a list that has been made lately.
 func (e Entry) InUse() bool { return e.Watched || !e.Single && e.Idle < claimIdle }
 
-// LacksRoom reports whether the view is oversize, and a client would notice: it has asked lately, or it would be given an
-// old snapshot.
+// LacksRoom reports whether the view is oversize, and a client would notice: it has asked lately, or it would be given
+// an old snapshot.
 func (e Entry) LacksRoom() bool {
 	return e.Oversize && !e.Denied && !e.Unread && (e.Stored || e.Idle < claimIdle)
 }

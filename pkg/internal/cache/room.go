@@ -10,6 +10,8 @@ import (
 // This file finds room for a view that grows. It runs on the store's writer, ahead of the write that needs the room, so
 // that no outage or power cut can come between the two.
 
+const remedy = "raise --max-cache-size, or free space on its disk"
+
 // hasRoom reports whether the view's items may grow to size bytes with no other view giving way.
 func (t *viewTx) hasRoom(size int64, priority Priority) bool {
 	growth, r := t.growthTo(size, priority)
@@ -44,7 +46,7 @@ func (t *viewTx) makeRoom(size int64, gap func(viewState) viewState) (fits bool,
 	t.view.update(func(f *family) { f.markTooLarge(t.view, size, gap) })
 	t.catalog.notifyFull()
 	if !entry.Oversize && !entry.Unread {
-		t.log.Warn("an answer does not fit the cache, and is not stored; raise --max-cache-size, or free space on its disk",
+		t.log.Warn("an answer does not fit the cache, and is not stored; "+remedy,
 			"client", entry.Client.UserAgent, "resource", entry.Key.Query.Resource.String())
 	}
 	return false, nil
@@ -88,7 +90,7 @@ func (t *viewTx) evict(victim ranked) {
 		t.tx.DropSet(old.Items.ID)
 	}
 	if victim.InUse() {
-		t.log.Warn("a view in use is evicted for one that the node needs more; raise --max-cache-size, or free space on its disk",
+		t.log.Warn("a view in use is evicted for one that the node needs more; "+remedy,
 			"client", victim.Client.UserAgent, "resource", victim.Key.Query.Resource.String())
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/atomicfile"
 )
 
-// The process goes on working with a file that has been removed, so the loss would otherwise show only at the next start.
+// The process goes on working with a file that has been removed, so its loss would show only at the next start.
 
 const (
 	// checkFilesEvery is how often the writer looks at the file, its key and the free space on its disk.

@@ -54,8 +54,8 @@ func (tx *Tx) CommitIfLarge() error {
 	return tx.Commit()
 }
 
-// Commit goes on in a new transaction, which can reuse the pages that this one has freed. What the operation has written
-// so far stays even if the rest fails. After an error the operation must return at once.
+// Commit goes on in a new transaction, which can reuse the pages that this one has freed. What the operation has
+// written so far stays even if the rest fails. After an error the operation must return at once.
 func (tx *Tx) Commit() error {
 	w := tx.writer
 	if err := tx.keepOp(); err != nil {

@@ -45,7 +45,7 @@ func (f *fixture) chatter(server *fakeServer) {
 			_ = http.NewResponseController(w).Flush()
 		}
 	})
-	resp, err := f.pool.Do(f.request(http.MethodGet, nil), Credential{Certificate: newCertificate(f.t)}, Watch)
+	resp, err := f.pool.Do(f.request(http.MethodGet, nil), Credential{Certificate: newCertificate(f.t)}, Watch) //nolint:bodyclose // The goroutine does.
 	must(f.t, err)
 	go func() {
 		defer resp.Body.Close()

@@ -41,7 +41,7 @@ const (
 	sinceKey = "since"
 )
 
-// IsInteractive recognizes the user agents that people run by hand, and that therefore do not start again after a reboot.
+// IsInteractive recognizes the user agents that people run by hand, and that do not start again after a reboot.
 func IsInteractive(userAgent string) bool {
 	return slices.Contains([]string{"kubectl", "helm", "holdfast-install"}, userAgent)
 }
