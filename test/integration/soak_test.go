@@ -148,7 +148,10 @@ func (s *soak) visit(ctx context.Context, name string) {
 }
 
 func (s *soak) flap() {
-	pick(s.dice, s.link.Refuse, s.link.Drop, s.link.Reset, s.link.Strand)()
+	faults := map[string]func(){"refuse": s.link.Refuse, "drop": s.link.Drop, "reset": s.link.Reset, "strand": s.link.Strand}
+	name := pick(s.dice, slices.Sorted(maps.Keys(faults))...)
+	s.t.Log("link fault:", name)
+	faults[name]()
 	s.pause(0, 6*time.Second)
 	s.reconnect()
 	s.operator.awaitLive("/version")
