@@ -19,6 +19,8 @@ const (
 	watchTimeout = 3 * time.Second
 	// maxWatchRetries is how often a watch is tried again that upstream fails, since a list may work where it does not.
 	maxWatchRetries = 3
+	// maxExcessBytes is how much more than its view's size a gap's events may take, before a list is the cheaper way.
+	maxExcessBytes = 1 << 20
 )
 
 var errListInFull = errors.New("the view cannot be caught up")
@@ -27,11 +29,14 @@ var errListInFull = errors.New("the view cannot be caught up")
 func (c *Controller) catchUp(ctx context.Context, a *attempt) error {
 	// The view's latest bookmarks may not have been committed, and its version on disk be too old to watch from.
 	c.Cache.Flush(ctx)
+	if err := c.Store.WaitForRoom(ctx); err != nil {
+		return err
+	}
 	entry, err := c.repairable(a.key)
 	if err != nil {
 		return err
 	}
-	err = c.closeGap(ctx, a, entry.Encoding)
+	err = c.closeGap(ctx, a, entry)
 	switch {
 	case err == nil:
 		c.catchUps.Add(1)
@@ -58,7 +63,7 @@ func needsList(err error, failures int) bool {
 // closeGap watches from the view's version to the one that it wants. Only an event or a bookmark at or past that
 // version proves that nothing is missing: the API server also ends a watch cleanly with events unsent. So each watch
 // that falls short is followed by another, for as long as they make progress.
-func (c *Controller) closeGap(ctx context.Context, a *attempt, encoding wire.Encoding) error {
+func (c *Controller) closeGap(ctx context.Context, a *attempt, entry cache.Entry) error {
 	checkpoint := c.Cache.Checkpoint(a.key)
 	if checkpoint == nil {
 		return errNothingToDo
@@ -67,11 +72,18 @@ func (c *Controller) closeGap(ctx context.Context, a *attempt, encoding wire.Enc
 	if !ok {
 		return errListInFull
 	}
+	proceed := func() error {
+		if a.bytes > entry.Bytes+maxExcessBytes {
+			return errListInFull
+		}
+		// Events that outrun the disk would be dropped, and cross the link again.
+		return c.Store.WaitForRoom(ctx)
+	}
 	for compared := false; gap.From < gap.To; {
 		from := gap.From
 		if !gap.IsOpenEnded() {
 			var err error
-			if gap.From, err = watchGap(ctx, c.Client, a, checkpoint, encoding, gap); err != nil {
+			if gap.From, err = watchGap(ctx, c.Client, a, checkpoint, entry.Encoding, gap, proceed); err != nil {
 				return err
 			}
 		}
@@ -98,8 +110,10 @@ func (c *Controller) closeGap(ctx context.Context, a *attempt, encoding wire.Enc
 }
 
 // watchGap records one watch, until it has covered the gap or upstream ends it. It returns the version reached.
+// proceed is called before each event is read, and may end the watch with an error.
 func watchGap(
 	ctx context.Context, client Client, a *attempt, checkpoint *cache.Checkpoint, encoding wire.Encoding, gap cache.Gap,
+	proceed func() error,
 ) (wire.RV, error) {
 	watch := checkpoint.Watch(gap.From)
 	defer watch.Close()
@@ -111,6 +125,9 @@ func watchGap(
 			return wire.ErrMalformed
 		}
 		for frames := wire.NewWatchReader(encoding, countingReader{body, &a.bytes}); watch.Position() < gap.To; {
+			if err := proceed(); err != nil {
+				return err
+			}
 			_, event, err := frames.Next()
 			if err == io.EOF { //nolint:errorlint // A broken connection's error may wrap io.EOF.
 				return nil

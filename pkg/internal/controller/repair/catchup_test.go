@@ -34,6 +34,10 @@ func (f *fixture) resumeAt20(client cache.Client, query request.Query) {
 }
 
 func TestOnlyReachingTheWantedVersionClosesAGap(t *testing.T) {
+	large := event(wire.Modified, 12)
+	object := configMap(12)
+	object.Data = map[string]string{"value": strings.Repeat("x", 2*maxExcessBytes)}
+	large[0].Object.Item, _ = scheme.Encode(object, wire.Protobuf) // A ConfigMap always encodes.
 	gone := []wire.Event{{Type: wire.Error, Object: wire.StatusObject(wire.Protobuf, metav1.Status{Code: http.StatusGone})}}
 	for name, c := range map[string]struct {
 		// answers has the events of a watch from each version, and code, if it is set, answers them all instead.
@@ -44,6 +48,7 @@ func TestOnlyReachingTheWantedVersionClosesAGap(t *testing.T) {
 		"a bookmark":       {answers: map[string][]wire.Event{"10": event(wire.Bookmark, 20)}, watches: "10"},
 		"an event":         {answers: map[string][]wire.Event{"10": event(wire.Modified, 20)}, watches: "10"},
 		"several watches":  {answers: map[string][]wire.Event{"10": event(wire.Modified, 12), "12": event(wire.Modified, 15), "15": event(wire.Bookmark, 20)}, watches: "10 12 15"},
+		"more than a list": {answers: map[string][]wire.Event{"10": append(large, event(wire.Bookmark, 20)...)}, watches: "10", lists: "first"},
 		"a clean end":      {watches: "10 10", lists: "first"},
 		"a 410":            {answers: map[string][]wire.Event{"10": gone}, watches: "10", lists: "first"},
 		"no right":         {code: http.StatusForbidden, watches: "10", lists: "first"},

@@ -54,7 +54,7 @@ func (r *Resumer) catchUp(ctx context.Context, credential upstream.Credential, k
 		defer cancel()
 		gap := cache.Gap{From: entry.RV, To: target}
 		a := &attempt{task: taskFor(catchUp, entry), credential: credential}
-		if _, err := watchGap(ctx, FetchClient{r.Client}, a, checkpoint, entry.Encoding, gap); err != nil {
+		if _, err := watchGap(ctx, FetchClient{r.Client}, a, checkpoint, entry.Encoding, gap, ctx.Err); err != nil {
 			return 0, err
 		}
 	}
