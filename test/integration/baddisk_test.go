@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/test/env"
 	"github.com/holdfast-edge/holdfast/test/faultfs"
 )
 
@@ -104,7 +105,8 @@ func TestFaultBadDiskHarmsNeitherRelayingNorTheOldCopy(t *testing.T) {
 
 		f.reconnect()
 		mend()
-		f.settle()
+		// Each fetch that the disk has wasted doubles the wait before the next.
+		check(t, env.Poll(3*patience, func() error { return equal("that the cache has settled", f.status().Settled(), true) }))
 		f.cut()
 		f.restart()
 		f.wantCurrent(f.operator, f.configMaps())

@@ -49,7 +49,7 @@ func TestFaultACrashOfARealisticNodeCostsLittleAndLosesNoPod(t *testing.T) {
 	if got := n.count(cacheRepair, "catchUps"); got < 2*n.size.pods {
 		t.Fatalf("the crash left only %d gaps", got)
 	}
-	n.wantRelists(0)
+	n.wantNoRelist()
 	// The clients' own 230 watches take about half of either figure, as they do after a clean stop.
 	if received > budget || sent+received > 2*budget {
 		t.Error("the crash cost too much")
@@ -74,7 +74,7 @@ func TestFaultACrashOfARealisticNodeCostsLittleAndLosesNoPod(t *testing.T) {
 	n.awaitClients()
 	n.settle()
 	t.Logf("on the thin link, all views were mended %v after the start", time.Since(began).Round(time.Second))
-	n.wantRelists(0)
+	n.wantNoRelist()
 }
 
 func TestFaultALargeRelistThatIsCutOnAThinLinkCostsOneCopy(t *testing.T) {

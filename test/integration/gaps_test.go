@@ -15,9 +15,9 @@ import (
 // now returns a version from which a client could resume a watch of the path, as if it had been sent a bookmark.
 func (f *fixture) now(path string) string { return f.direct.get(query(path, "limit", "1")).rv() }
 
-func (f *fixture) wantRelists(count int) {
+func (f *fixture) wantNoRelist() {
 	f.t.Helper()
-	wantEqual(f.t, "the relists", f.count(cacheRepair, "refills"), count)
+	wantEqual(f.t, "the relists", f.count(cacheRepair, "refills"), 0)
 }
 
 func TestGapsAfterACrashAreClosedWithoutAList(t *testing.T) {
@@ -49,7 +49,7 @@ func TestGapsAfterACrashAreClosedWithoutAList(t *testing.T) {
 		}
 		f.awaitCount(cacheRepair, "catchUps", len(paths))
 		f.settle()
-		f.wantRelists(0)
+		f.wantNoRelist()
 		f.cut()
 		for _, path := range paths {
 			c := f.operator.accepting(accept.list)
@@ -111,7 +111,7 @@ func TestAPodSentAfterACrashIsStoredAheadOfLargeRelists(t *testing.T) {
 	f.addPod("new", "secret")
 	pods.want(watch.Added, "new")
 	time.Sleep(10 * time.Second)
-	f.wantRelists(0)
+	f.wantNoRelist()
 	f.holdfast.Kill()
 	f.cut()
 	f.wantCurrent(f.boot().node, f.nodePods()).wantNames("missed", "new", "old")

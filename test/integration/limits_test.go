@@ -102,7 +102,7 @@ func TestWatchesPastTheLimitGet429(t *testing.T) {
 		hangUp = greedy.leaveUnread(path)
 	}
 	refusal := greedy.get(path)
-	refusal.wantStatus(http.StatusTooManyRequests, "256 watches")
+	refusal.wantStatus(http.StatusTooManyRequests, strconv.Itoa(watchLimit)+" watches")
 	number(t, refusal.header.Get("Retry-After"))
 	greedy.cached(f.configMaps())
 	other.watch(path)

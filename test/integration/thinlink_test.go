@@ -212,3 +212,21 @@ func TestARelistOfCustomResourcesThatIsCutOffIsNoMix(t *testing.T) {
 	f.cut()
 	f.wantSnapshot(f.operator, path)
 }
+
+func TestAPodsUnreadListsDoNotHoldUpAnothersAnswersOnAThinLink(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	f.putBulk(2_000_000)
+	careless, coreDNS := f.as(f.addReader("careless")), f.as(f.addReader("coredns"))
+	// The first request is made before its token has been learned.
+	for range 2 {
+		careless.warm(f.configMap("bulk-000"))
+		coreDNS.warm(f.configMap("bulk-000"))
+	}
+	f.link.Shape(env.ThinLink)
+	// These take the link a minute each.
+	for range 2 {
+		defer careless.leaveUnread(f.configMaps())()
+	}
+	within(t, 3*answerBound, func() { coreDNS.warm(byName(f.configMaps(), "absent")) })
+}

@@ -26,6 +26,9 @@ func (x *exchange) lookUpIdentity() {
 		who = identity.Identity{}
 	}
 	x.setIdentity(who, x.proxy.Identities.PodOf(x.caller))
+	if x.caller.Credential.Token != "" {
+		x.caller.Credential.Identity = who.ID
+	}
 	if x.ticket != nil && x.class() != unprovenCaller {
 		// A pod's first watches must not take up the unproven callers' room for as long as they last.
 		x.ticket.prove(x.shares)

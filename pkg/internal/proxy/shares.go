@@ -40,10 +40,7 @@ type shareKind struct {
 	limit usage
 }
 
-// leastShare is the unit of all shares but the node's.
-//
-// It has no large windows. The API server ends each connection that carries a bad token, and so unproven callers stay
-// off the connections that have those.
+// leastShare is the unit of all shares but the node's. Unproven callers can do without large windows.
 var leastShare = usage{short: 64, longRunning: 128, waiting: 64, requestBytes: 4 << 20, answerBytes: 8 << 20}
 
 // podShare has more watches, since a program that is confined to some namespaces watches each of them separately.

@@ -94,7 +94,8 @@ func (a *attempt) roundTrip() (resp *http.Response, err error) {
 	var wroteHeaders atomic.Bool
 	trace := &httptrace.ClientTrace{WroteHeaders: func() { wroteHeaders.Store(true) }}
 	out := a.outgoing(httptrace.WithClientTrace(a.ctx, trace))
-	key := connKey{certificate: a.credential.Certificate, window: windowOf(a.ctx)}
+	key := connKey{certificate: a.credential.Certificate, identity: a.credential.Identity, window: windowOf(a.ctx)}
+	key = a.server.limitIdentities(key)
 	if key.certificate == nil && out.Header.Get("Authorization") == "" {
 		key.certificate = anonymous
 	}

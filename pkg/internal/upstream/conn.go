@@ -46,7 +46,35 @@ func windowOf(ctx context.Context) int {
 // connKey is what requests must have in common to share a connection.
 type connKey struct {
 	certificate *tls.Certificate
-	window      int
+	// identity gives each token's owner connections of its own. Responses wait behind all that was sent before them on
+	// their connection, so on a thin link one pod's unread lists would hold up another's watches for minutes.
+	identity string
+	window   int
+}
+
+const (
+	// maxIdentityConns bounds the memory and the pings that this costs. Further identities share otherIdentities.
+	maxIdentityConns = 128
+	otherIdentities  = "*"
+)
+
+// limitIdentities returns the key under which a request gets its connection.
+func (s *server) limitIdentities(key connKey) connKey {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	count := 0
+	for _, c := range s.conns {
+		if key.identity == "" || c.connKey == key {
+			return key
+		}
+		if c.identity != "" {
+			count++
+		}
+	}
+	if count >= maxIdentityConns {
+		key.identity = otherIdentities
+	}
+	return key
 }
 
 // conn is one connection to a server. Holdfast pools them itself, because net/http can neither ping on demand nor say

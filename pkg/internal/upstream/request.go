@@ -24,6 +24,8 @@ const (
 type Credential struct {
 	Certificate *tls.Certificate
 	Token       string
+	// Identity is whose the token is, or empty until that is known.
+	Identity string
 }
 
 // Kind says whether a request may be retried, and whether its response may be quiet.

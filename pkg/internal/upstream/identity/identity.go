@@ -97,7 +97,7 @@ func (r Registry) Credential(id string) (upstream.Credential, bool) {
 		return upstream.Credential{Certificate: pair}, true
 	}
 	token := r.presentedBy(id)
-	return upstream.Credential{Token: token}, token != ""
+	return upstream.Credential{Token: token, Identity: id}, token != ""
 }
 
 // Name returns the user name of an identity, or its ID if that is all that is known.
