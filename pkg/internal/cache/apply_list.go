@@ -125,7 +125,10 @@ func (m *listMerge) add(t *viewTx, items *store.Batch) error {
 		m.abandon()
 		return nil
 	}
-	if fits, err := t.makeRoom(m.totalBytes+m.stagedByOthers(), viewState.relistRequired); !fits {
+	if m.staging {
+		m.displaceOtherLists(t)
+	}
+	if fits, err := t.makeRoom(m.totalBytes, viewState.relistRequired); !fits {
 		m.abandon()
 		return err
 	}
@@ -173,13 +176,26 @@ func (m *listMerge) chargeStaged(bytes int64) {
 	})
 }
 
-// stagedByOthers returns the room that the view's other lists have taken, if this one needs its own beside them.
-func (m *listMerge) stagedByOthers() int64 {
-	defer m.view.lock().unlock()
-	if !m.staging {
-		return 0
+// displaceOtherLists abandons the view's other staged lists if there is no room for this one beside them. Only one of
+// them can become the snapshot, and the others are most likely ones that their client has given up.
+func (m *listMerge) displaceOtherLists(t *viewTx) {
+	var others []*listMerge
+	total := m.totalBytes
+	m.view.update(func(*family) {
+		for other, bytes := range m.view.staged {
+			if other != m {
+				others, total = append(others, other), total+bytes
+			}
+		}
+	})
+	if len(others) == 0 || t.hasRoom(total, PriorityPod) {
+		return
 	}
-	return m.view.stagedBytes() - m.view.staged[m]
+	for _, other := range others {
+		other.abandon()
+		other.chargeStaged(0)
+		t.tx.DropSet(other.staged.ID)
+	}
 }
 
 // startStaging copies the list so far into a set of its own, taking the unchanged items from the view. If an event has

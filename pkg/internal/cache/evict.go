@@ -79,12 +79,13 @@ func (f *family) evictable(v *view) int64 {
 	return v.charged.bytes
 }
 
-// mustKeepHeader is true for a view that is watched, and for a denial that keeps a list from answering in its place.
+// mustKeepHeader is true for a view in use, and for a denial that keeps a list from answering in its place.
 func (f *family) mustKeepHeader(v *view) bool {
-	return len(v.watches) > 0 || v.use.Denied != "" && len(f.lists) > 0
+	listedLately := v.key.Query.Name == "" && v.use.Listed && f.catalog.clock.age(v.use.LastUsed) < claimIdle
+	return len(v.watches) > 0 || listedLately || v.use.Denied != "" && len(f.lists) > 0
 }
 
-// evict takes a view's room from it. One that is watched is fetched again once there is room.
+// evict takes a view's room from it. One that is in use is fetched again once there is room.
 func (f *family) evict(v *view) {
 	if !f.mustKeepHeader(v) {
 		f.remove(v)

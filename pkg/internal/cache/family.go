@@ -54,7 +54,8 @@ func (f *family) open(client Client, query request.Query) *view {
 		if !c.policy.Load().Stores(query.Resource.String()) {
 			return nil
 		}
-		if client.oneOff {
+		unread := client.oneOff && !f.hasUnwatchedList()
+		if unread {
 			f.limitUnread()
 		}
 		if !c.quota.hasRows(account{client.Identity, client.IsNodeIdentity}, rowsFor(query)) {
@@ -62,7 +63,7 @@ func (f *family) open(client Client, query request.Query) *view {
 			return nil
 		}
 		v = f.add(query, use{
-			UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, Unread: client.oneOff, LastUsed: c.clock.now(),
+			UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, Unread: unread, LastUsed: c.clock.now(),
 		})
 	}
 	if !client.background {

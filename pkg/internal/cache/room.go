@@ -35,6 +35,10 @@ func (t *viewTx) makeRoom(size int64, gap func(viewState) viewState) (fits bool,
 		return false, nil
 	}
 	priority := t.catalog.priority(entry)
+	if !entry.Single && priority < PriorityCritical {
+		// A list shows its size only as it arrives. One that was too large before would evict others again for nothing.
+		t.view.update(func(*family) { size = max(size, t.view.state.awaitedRoom) })
+	}
 	if priority > PriorityPod {
 		if err := t.displace(size, priority); err != nil {
 			return false, err
@@ -131,7 +135,9 @@ func (c *catalog) resumeThoseThatFit() {
 			r.inCache += bytes
 		}
 		r.inCache -= promised
-		if !r.fits(waiting.awaitedRoom) || !waiting.LacksRoom() {
+		// What kubelet needs at its next start may go unread for a long time.
+		isWanted := waiting.LacksRoom() || waiting.priority >= PriorityCritical
+		if !isWanted || !r.fits(waiting.awaitedRoom) {
 			c.anyAwaitsRoom.Store(true)
 			continue
 		}

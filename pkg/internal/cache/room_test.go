@@ -123,3 +123,62 @@ func TestOnlyTheLatestUnreadRecordsAreKept(t *testing.T) {
 		t.Errorf("%d records are kept", records)
 	}
 }
+
+func TestAListThatWasGivenUpDoesNotKeepOutTheNext(t *testing.T) {
+	f := smallFixture(t)
+	unfinished := f.BeginList(pod, everything, wire.Protobuf)
+	f.fill(unfinished, bulk(10, 5))
+	unfinished.enqueue(nil)
+	f.list(pod, everything, 10, bulk(12, 5)...)
+	f.wantServed(pod, everything, 10, bulk(12, 5)...)
+	if sets := f.setsOnDisk(); sets != 1 {
+		t.Errorf("%d sets are on disk", sets)
+	}
+}
+
+func TestAListThatCanNeverFitDisplacesOthersOnlyOnceAndTheyReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := rankedFixture(t)
+		f.list(pod, everything, 10, bulk(14, 5)...)
+		f.list(kubeProxy, everything, 10, bulk(80, 5)...)
+		time.Sleep(5 * time.Second)
+		if e := f.entryOf(pod, everything); !e.Stale {
+			t.Fatalf("the displaced view is %+v", e)
+		}
+		f.relist(Key{pod.Identity, everything}, 10, bulk(14, 5)...)
+		f.list(kubeProxy, everything, 10, bulk(80, 5)...)
+		time.Sleep(5 * time.Second)
+		f.wantStored(map[Client]bool{pod: true, kubeProxy: false})
+		if e := f.entryOf(kubeProxy, everything); e.Stale {
+			t.Errorf("the list that cannot fit is %+v", e)
+		}
+	})
+}
+
+func TestAnObjectOfKubeletsIsFetchedOnceThereIsRoomHoweverLongItWasUnread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := rankedFixture(t)
+		f.SetOnline(true)
+		f.list(kubelet, everything, 10, bulk(55, 5)...)
+		secret := object{key: "b/large", rv: 11, size: 1 << 20}
+		f.get(kubelet, secret)
+		time.Sleep(2 * claimIdle)
+		f.list(kubelet, everything, 20, one)
+		time.Sleep(5 * time.Second)
+		if e := f.entryOf(kubelet, named(secret.key)); !e.Stale {
+			t.Errorf("the record is %+v", e)
+		}
+	})
+}
+
+func TestADeletionIsKeptWhileAnOlderListHoldsTheObject(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(pod, everything, 10, one)
+	deleter := pod
+	deleter.oneOff = true
+	f.RecordAbsence(deleter, named(one.key), 11)
+	for i := range maxUnread {
+		f.RecordAbsence(deleter, named("other/"+strconv.Itoa(i)), 12)
+	}
+	f.wantServed(pod, named(one.key), 11)
+}

@@ -26,3 +26,8 @@ func (f *family) markRead(v *view) {
 		f.unread = slices.DeleteFunc(f.unread, func(other *view) bool { return other == v })
 	}
 }
+
+// hasUnwatchedList reports whether a list could answer with an older state of an object, were its record dropped.
+func (f *family) hasUnwatchedList() bool {
+	return slices.ContainsFunc(f.lists, func(v *view) bool { return v.stored != nil && len(v.watches) == 0 })
+}

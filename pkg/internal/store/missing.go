@@ -87,9 +87,5 @@ func (w *writer) rewrite() error {
 	if err := os.Rename(w.options.Path, w.damagedPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if w.inTransaction() {
-		// If this fails, its operations are told so, and the copy is still of a consistent state.
-		_ = w.commit()
-	}
-	return w.compact()
+	return w.commitAndCompact()
 }

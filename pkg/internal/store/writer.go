@@ -174,11 +174,20 @@ func (w *writer) compactAtLimit() {
 	if stats := w.Stats(); stats.FreeBytes < stats.FileBytes/8 || time.Since(w.compacted) < compactAtLimitEvery {
 		return
 	}
-	if err := w.compact(); err != nil {
+	if err := w.commitAndCompact(); err != nil {
 		w.options.Log.Warn("cannot compact the cache; the file is unchanged", "error", err)
 	}
 	w.compacted = time.Now()
 	w.measure()
+}
+
+// commitAndCompact first ends the open transaction, which belongs to the file that is about to be replaced.
+func (w *writer) commitAndCompact() error {
+	if w.inTransaction() {
+		// If this fails, its operations are told so, and the copy is still of a consistent state.
+		_ = w.commit()
+	}
+	return w.compact()
 }
 
 // load brings the operation's batch into memory, and reports whether it could.
