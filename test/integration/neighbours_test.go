@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -362,4 +364,44 @@ func TestIdleConnectionsLockNobodyOut(t *testing.T) {
 		f.as(env.Credential{}).warm("/version")
 		f.status()
 	})
+}
+
+func TestChattyConnectionsLockNobodyOut(t *testing.T) {
+	t.Parallel()
+	f := start(t, "--log-level=info")
+	f.node.warm(f.nodePods())
+	f.cut()
+	config := f.anonymous(false).transport.(*http.Transport).TLSClientConfig.Clone()
+	config.ServerName = "localhost"
+	var connected atomic.Int64
+	// Each sends a header a byte at a time, and so is never quiet for long.
+	chat := func(ctx context.Context) {
+		conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", f.holdfast.Addr())
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		go func() { _, _ = io.Copy(io.Discard, conn) }()
+		connected.Add(1)
+		for _, err = io.WriteString(conn, "GET /version HTTP/1.1\r\nX-Slow: "); err == nil && ctx.Err() == nil; {
+			time.Sleep(time.Second / 4)
+			_, err = io.WriteString(conn, "x")
+		}
+	}
+	beside(t, keepUp(idleLimit, chat), func() {
+		eventually(t, func() error { return equal("that all are connected", connected.Load() >= idleLimit, true) })
+		within(t, answerBound, func() { f.as(f.nodeCert).cached(f.nodePods()) })
+	})
+}
+
+func TestKubeletsAnswersDoNotWaitForEachOther(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	f.addPod("app", incompressible(900<<10))
+	kubelet := f.withSmallWindows(f.nodeCert, true).named("kubelet/v1.34.3")
+	// These stand for answers that take long to cross the link, and are more than any other caller may buffer.
+	for range 8 {
+		defer kubelet.leaveUnread(byName(f.path("secrets"), "app"))()
+	}
+	within(t, answerBound, func() { kubelet.warm(f.path("secrets", "app")) })
 }

@@ -48,7 +48,9 @@ func (x *exchange) limit() (release func(), admitted bool) {
 }
 
 func (x *exchange) demand() demand {
-	d := demand{blockedFor: x.w.writing.blockedFor, large: x.readsCollection() || x.Verb == request.Document}
+	// A watch that is resumed brings only events, and would keep a large window from its caller's lists for hours.
+	lists := x.readsCollection() && (x.Verb == request.List || x.WantsInitialEvents())
+	d := demand{blockedFor: x.w.writing.blockedFor, large: lists || x.Verb == request.Document}
 	if x.Verb == request.Watch || x.Verb == request.Other {
 		d.longRunning = 1
 	} else {

@@ -19,9 +19,10 @@ const (
 	maxIdleUnproven = 2 * maxIdle
 	// maxIdleBytes bounds large heads. HTTP/2 keeps the buffer of its largest, so those that have ended count too.
 	maxIdleBytes = 8 << 20
-	// quietGrace is how long a connection may be quiet before a new one, which meanwhile waits in the kernel's queue,
-	// can take its place. A handshake has longer, since a flood of others makes it slow at both ends.
-	quietGrace     = time.Second
+	// proveGrace is how long a connection has for a proven request before a new one, which meanwhile waits in the kernel's
+	// queue, can take its place. Other traffic does not prolong that, or a few hundred chatty connections would keep
+	// kubelet out. A handshake has longer, since a flood of others makes it slow at both ends.
+	proveGrace     = time.Second
 	handshakeGrace = 10 * time.Second
 	acceptRetry    = 10 * time.Millisecond
 )
@@ -86,13 +87,14 @@ func (l *listener) tryAdd(c *conn) bool {
 	idle := &l.idle[unprovenCaller]
 	for e := idle.Front(); e != nil && idle.Len() >= maxIdleUnproven; {
 		other := connAt(e)
-		if e = e.Next(); time.Since(other.heard) >= other.grace() {
+		if e = e.Next(); time.Since(other.since) >= other.grace() {
 			other.evict()
 		}
 	}
 	if idle.Len() >= maxIdleUnproven {
 		return false
 	}
+	c.since = time.Now()
 	c.enterIdle()
 	return true
 }
@@ -114,7 +116,8 @@ type conn struct {
 	class callerClass
 	// place is nil unless the connection is idle.
 	place *list.Element
-	heard time.Time
+	// since is when the connection was accepted, or when its handshake ended.
+	since time.Time
 	// read is the bytes received since the connection became idle, and largestHead the most that this has been.
 	read, largestHead int
 	// replied is set once the client has answered the server's first bytes. That ends a TLS 1.3 handshake.
@@ -138,7 +141,9 @@ func (c *conn) noteIdleRead(n int) {
 		return
 	}
 	c.leaveIdle()
-	c.replied = c.written.Load()
+	if !c.replied && c.written.Load() {
+		c.replied, c.since = true, time.Now()
+	}
 	if c.read += n; c.read > smallBuffer {
 		// net/http takes no longer head, so these are the bytes of several refused requests.
 		c.largestHead = max(c.largestHead, min(c.read, MaxHeaderBytes))
@@ -158,7 +163,7 @@ func (c *conn) grace() time.Duration {
 	if c.isTLS.Load() && c.read > 0 && !c.replied {
 		return handshakeGrace
 	}
-	return quietGrace
+	return proveGrace
 }
 
 // Close implements net.Conn.
@@ -201,7 +206,7 @@ func (c *conn) endRequest(class callerClass) {
 // enterIdle needs the listener's lock, as leaveIdle and evict do.
 func (c *conn) enterIdle() {
 	idle := &c.listener.idle[c.class]
-	c.place, c.heard = idle.PushBack(c), time.Now()
+	c.place = idle.PushBack(c)
 	idle.bytes += c.largestHead
 	for e := idle.Front(); idle.bytes > maxIdleBytes; {
 		other := connAt(e)

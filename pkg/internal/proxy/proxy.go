@@ -41,6 +41,8 @@ type Options struct {
 	Resumer     Resumer
 
 	IsThisNode func(identity.Identity) bool
+	// IsCritical picks, among the node's own identities, the callers whose answers are worth any memory that they take.
+	IsCritical func(*request.Call) bool
 	// WarnedUserAgents get a Warning header with each read from the cache during an outage.
 	WarnedUserAgents []string
 

@@ -46,9 +46,7 @@ func (x *exchange) relay() error {
 		// The list began in the cache, and upstream cannot read its token.
 		return errOldToken
 	}
-	if x.records() {
-		x.proxy.Identities.Learn(x.caller)
-	}
+	x.proxy.Identities.Learn(x.caller)
 	defer x.stopRecording()
 	r := &relayed{exchange: x}
 	x.proxy.reverseProxy.ServeHTTP(x.w, x.HTTP.WithContext(context.WithValue(x.context(), relayKey{}, r)))

@@ -46,13 +46,17 @@ var leastShare = usage{short: 64, longRunning: 128, waiting: 64, requestBytes: 4
 // podShare has more watches, since a program that is confined to some namespaces watches each of them separately.
 var podShare = leastShare.times(2).plus(1, usage{longRunning: 256, largeWindows: 8})
 
+// nodeShare is large, since kubelet has a watch for each Secret and ConfigMap, and to refuse one is worse than to grow.
+var nodeShare = usage{
+	short: 2048, longRunning: 8192, largeWindows: 16, waiting: 256, requestBytes: 16 << 20, answerBytes: 16 << 20,
+}
+
 // The node's identities, the pods and the unproven callers share nothing. Among the last two, each group is smaller
 // than the one around it, so that it leaves room for the others.
 var (
-	// kubelet has a watch for each Secret and ConfigMap of its pods, and to refuse one is worse than to grow.
-	oneNodeIdentity = &shareKind{"each of the node's own identities", usage{
-		short: 2048, longRunning: 8192, largeWindows: 16, waiting: 256, requestBytes: 16 << 20, answerBytes: 16 << 20,
-	}}
+	oneNodeIdentity = &shareKind{"each of the node's own identities", nodeShare}
+	// The answers of a critical caller in effect never wait for each other, which on a thin link could take minutes.
+	criticalCaller = &shareKind{"this program", nodeShare.plus(1, usage{answerBytes: 240 << 20})}
 
 	onePod  = &shareKind{"each pod or user", podShare}
 	allPods = &shareKind{"all pods and users together", podShare.times(8)}
@@ -96,6 +100,9 @@ func (x *exchange) class() callerClass {
 func (x *exchange) shares() []shareKey {
 	switch x.class() {
 	case nodeCaller:
+		if x.proxy.IsCritical(&x.Call) {
+			return []shareKey{{kind: criticalCaller, id: x.Identity}}
+		}
 		return []shareKey{{kind: oneNodeIdentity, id: x.Identity}}
 	case podCaller:
 		return []shareKey{{kind: onePod, id: x.Identity, pod: x.Pod}, {kind: allPods}}

@@ -29,6 +29,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		ResumeLists:     d.Config.ResumeLists,
 		Resumer:         &repair.Resumer{Cache: d.Cache, Client: d.Client},
 		IsThisNode:      d.isThisNode,
+		IsCritical:      func(call *request.Call) bool { return call.IsThisNode && call.UserAgent == "kubelet" },
 		// Other clients would write the warning to their logs at each request.
 		WarnedUserAgents: []string{"kubectl"},
 		Metrics:          d.metrics, Log: d.Log, Stopping: ctx,

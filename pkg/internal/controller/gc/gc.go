@@ -52,7 +52,8 @@ type Options struct {
 type Controller struct {
 	Options
 	// period is the time between two scheduled passes.
-	period time.Duration
+	period  time.Duration
+	started time.Time
 	// full is signalled when the cache runs short of room.
 	full wake.Signal
 
@@ -80,7 +81,8 @@ type counts struct {
 // New returns the controller.
 func New(o Options) *Controller {
 	c := &Controller{
-		Options: o, period: min(o.EraseUnusedAfter/4, time.Minute), full: wake.New(), owners: map[string]tokenOwner{},
+		Options: o, period: min(o.EraseUnusedAfter/4, time.Minute), started: time.Now(),
+		full: wake.New(), owners: map[string]tokenOwner{},
 	}
 	// The size limit may have been lowered since the last run.
 	c.full.Send()

@@ -223,3 +223,19 @@ func TestNothingIsErasedWhileTheLinkIsDown(t *testing.T) {
 		f.wantSecret(false, app, "unused")
 	})
 }
+
+func TestClientsHaveTimeToComeBackAfterAStart(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.link.Set(false)
+		f.putSecret(app, "seems-idle")
+		controllertest.Advance(2 * unusedAfter)
+		options, link := f.Options, &controllertest.Link{}
+		options.Link = link
+		link.Set(true)
+		controllertest.Run(f.t, New(options))
+		controllertest.Advance(lastUsedLag / 2)
+		f.wantSecret(true, app, "seems-idle")
+		controllertest.Advance(lastUsedLag)
+		f.wantSecret(false, app, "seems-idle")
+	})
+}

@@ -70,8 +70,12 @@ func (u usage) protects(e cache.Entry) bool {
 	return needed || listsPods || e.Single && (isNode || u.unreadable[e.Key.Identity])
 }
 
-// eventLifetime is how long the API server keeps an Event by default.
-const eventLifetime = time.Hour
+const (
+	// eventLifetime is how long the API server keeps an Event by default.
+	eventLifetime = time.Hour
+	// lastUsedLag is how far the times of last use on disk can be behind.
+	lastUsedLag = 30 * time.Minute
+)
 
 func (c *Controller) isUnused(u usage, e cache.Entry) bool {
 	resource := e.Key.Query.Resource
@@ -86,5 +90,7 @@ func (c *Controller) isUnused(u usage, e cache.Entry) bool {
 		// No stored pod refers to it, so it can go soon. Waiting one period lets a new pod reach the stored list.
 		return e.Idle > c.period
 	}
-	return e.Idle > c.EraseUnusedAfter && !u.reads.MayInclude(e)
+	// After a crash, a view that was being watched looks idle until its client is back.
+	trustsAges := time.Since(c.started) >= min(c.EraseUnusedAfter, lastUsedLag)
+	return trustsAges && e.Idle > c.EraseUnusedAfter && !u.reads.MayInclude(e)
 }
