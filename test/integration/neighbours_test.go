@@ -401,7 +401,7 @@ func TestKubeletsAnswersDoNotWaitForEachOther(t *testing.T) {
 	kubelet := f.withSmallWindows(f.nodeCert, true).named("kubelet/v1.34.3")
 	// These stand for answers that take long to cross the link, and are more than any other caller may buffer.
 	for range 8 {
-		defer kubelet.leaveUnread(byName(f.path("secrets"), "app"))()
+		defer kubelet.leaveUnread(f.path("secrets", "app"))()
 	}
 	within(t, answerBound, func() { kubelet.warm(f.path("secrets", "app")) })
 }

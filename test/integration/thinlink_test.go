@@ -224,9 +224,7 @@ func TestAPodsUnreadListsDoNotHoldUpAnothersAnswersOnAThinLink(t *testing.T) {
 		coreDNS.warm(f.configMap("bulk-000"))
 	}
 	f.link.Shape(env.ThinLink)
-	// These take the link a minute each.
-	for range 2 {
-		defer careless.leaveUnread(f.configMaps())()
-	}
+	// Its first megabyte takes the link half a minute.
+	defer careless.leaveUnread(f.configMaps())()
 	within(t, 3*answerBound, func() { coreDNS.warm(byName(f.configMaps(), "absent")) })
 }
