@@ -165,11 +165,27 @@ func (s *soak) flapAndSample() (samples []footprint) {
 		s.pause(2*time.Second, 8*time.Second)
 	})
 	check(s.t, env.Poll(thinPatience, s.clients.areWatching))
+	// The heap is measured at the last collection, which must come after the neighbour's buffers have left their pools.
+	s.awaitCollections(2)
 	for range 4 {
 		time.Sleep(time.Second)
+		s.awaitCollections(1)
 		samples = append(samples, s.footprint())
 	}
+	s.t.Logf("the heap's goal is %.1f MB", median(samples)["go_memstats_next_gc_bytes"]/1e6)
 	return samples
+}
+
+// awaitCollections brings garbage collections about by reading the metrics, which makes garbage.
+func (s *soak) awaitCollections(count float64) {
+	s.t.Helper()
+	collections := func() float64 {
+		n, err := s.holdfast.Metric("go_gc_duration_seconds_count")
+		check(s.t, err)
+		return n
+	}
+	want := collections() + count
+	eventually(s.t, func() error { return equal("that the heap was collected", collections() >= want, true) })
 }
 
 // crash kills Holdfast under its running clients or upsets the link, and soon afterwards reboots the node.
