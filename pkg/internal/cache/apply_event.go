@@ -90,6 +90,7 @@ func (t *viewTx) bufferEvent(e event) {
 		} else if e.previous != 0 {
 			t.buffer.add(v, e)
 		}
+		v.deletedBytes += int64(e.deletedBytes)
 		f.setState(v, v.state.missed(e.rv).shrunk(int64(e.deletedBytes)))
 	})
 }

@@ -23,6 +23,8 @@ const (
 type listMerge struct {
 	view  *view
 	epoch int
+	// deletedBefore is the view's deletedBytes when the list began.
+	deletedBefore int64
 	// isRelist is set for Holdfast's own list, which upstream answers with its latest state.
 	isRelist bool
 	failed   atomic.Bool
@@ -130,6 +132,9 @@ func (m *listMerge) add(t *viewTx, items *store.Batch) error {
 	}
 	if fits, err := t.makeRoom(m.totalBytes, viewState.relistRequired); !fits {
 		m.abandon()
+		// The list may hold objects that have been deleted since it began, and no later event would say so.
+		v := m.view
+		v.update(func(f *family) { f.setState(v, v.state.shrunk(v.deletedBytes-m.deletedBefore)) })
 		return err
 	}
 	if m.staging {

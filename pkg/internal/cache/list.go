@@ -48,7 +48,8 @@ func (c *Cache) BeginList(client Client, query request.Query, encoding wire.Enco
 
 // newList needs the view's lock.
 func (c *Cache) newList(v *view, encoding wire.Encoding) *List {
-	return &List{cache: c, encoding: encoding, batch: &store.Batch{}, merge: &listMerge{view: v, epoch: v.epoch}}
+	merge := &listMerge{view: v, epoch: v.epoch, deletedBefore: v.deletedBytes}
+	return &List{cache: c, encoding: encoding, batch: &store.Batch{}, merge: merge}
 }
 
 // Add takes a copy of one item. It fails if the item has no name.

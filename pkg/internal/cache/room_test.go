@@ -182,3 +182,21 @@ func TestADeletionIsKeptWhileAnOlderListHoldsTheObject(t *testing.T) {
 	}
 	f.wantServed(pod, named(one.key), 11)
 }
+
+func TestAListThatShrankWhileItWasFetchedIsFetchedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := smallFixture(t)
+		objects := bulk(20, 5)
+		w := f.watch(pod, everything, 10)
+		l := f.Checkpoint(Key{pod.Identity, everything}).Relist(wire.Protobuf)
+		for i, o := range objects[1:] {
+			f.must(w.Record(o.at(wire.RV(11 + i)).event(wire.Deleted)))
+		}
+		f.fill(l, objects)
+		l.EndPage(headAt(10, ""))
+		time.Sleep(5 * time.Second)
+		if e := f.entryOf(pod, everything); !e.Oversize || !e.Stale {
+			t.Errorf("the view is %+v", e)
+		}
+	})
+}

@@ -31,6 +31,8 @@ type view struct {
 	charged   amount
 	itemBytes int64
 	staged    map[*listMerge]int64
+	// deletedBytes adds up the objects whose deletion it has heard of while it could not apply events.
+	deletedBytes int64
 
 	// Used only by the store's writer:
 	draft *draft
