@@ -55,6 +55,7 @@ func newEdge(t *testing.T, clusterOptions rig.Options, options rig.NodeOptions) 
 		options.Images = append(options.Images, image.Static("localhost/"+name+":1", rig.AddonProgram(t, name)))
 	}
 	e.node = e.cluster.AddNode(t, "edge", options)
+	t.Cleanup(func() { e.describeIfFailed(t) })
 	e.node.WriteFile(t, "/var/lib/folders/prices/list", []byte(priceList))
 	rig.Eventually(t, patience, "the node gets its pod subnet", func(ctx context.Context) error {
 		patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q}}`, e.node.PodSubnet())
@@ -72,6 +73,19 @@ func newEdge(t *testing.T, clusterOptions rig.Options, options rig.NodeOptions) 
 	go e.attachVolumes(t.Context())
 	e.awaitFetch(t, patience)
 	return e
+}
+
+// describeIfFailed shows whether a Service that does not answer lacks its endpoints upstream, or only on the node.
+func (e *edge) describeIfFailed(t *testing.T) {
+	if !t.Failed() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 20*time.Second)
+	defer cancel()
+	objects, err := e.cluster.Try(ctx, nil, "kubectl", "--kubeconfig", rig.AdminKubeconfig, "get", "pods,endpointslices", "-A", "-o", "wide")
+	t.Logf("upstream has (error %v):\n%s", err, objects)
+	rules, err := e.node.ProxyRules(ctx)
+	t.Logf("the node's rules are (error %v):\n%s", err, rules)
 }
 
 func (e *edge) applyAddons(t *testing.T) {
