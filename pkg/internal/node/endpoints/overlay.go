@@ -53,7 +53,7 @@ type state struct {
 
 // localPod is the last status that kubelet reported for one of this node's pods.
 type localPod struct {
-	podStatus
+	PodStatus
 	// Synced is set once upstream's endpoints are right for the pod, so that they need no edit.
 	Synced bool `json:"settled,omitempty"`
 	// accepted is when upstream last accepted the pod's status.
@@ -131,7 +131,7 @@ func (o *Overlay) update(change func(*state) bool) {
 // when the overlay ends.
 func (s *state) podsChangedSince(previous *state) (uids []string) {
 	for uid, pod := range s.Pods {
-		if was, known := previous.Pods[uid]; !known || was.Synced != pod.Synced || !was.equal(pod.podStatus) {
+		if was, known := previous.Pods[uid]; !known || was.Synced != pod.Synced || !was.equal(pod.PodStatus) {
 			uids = append(uids, string(uid))
 		}
 	}
@@ -191,12 +191,12 @@ func (o *Overlay) learn(pod *corev1.Pod, accepted bool) {
 	}
 	o.update(func(s *state) bool {
 		previous, known := s.Pods[pod.UID]
-		next := localPod{podStatus: statusOf(pod)}
+		next := localPod{PodStatus: statusOf(pod)}
 		if accepted {
 			next.accepted = time.Now()
 			// If the pod's endpoints are not being edited now, a status that upstream has is no reason to start.
 			next.Synced = !s.Active || previous.Synced || !known && !s.Rebooted
-		} else if known && !previous.Synced && previous.equal(next.podStatus) {
+		} else if known && !previous.Synced && previous.equal(next.PodStatus) {
 			return false
 		}
 		if !pod.Spec.HostNetwork && !slices.Equal(previous.IPs, next.IPs) {
@@ -257,7 +257,7 @@ func (o *Overlay) pinReadyPods(ctx context.Context) {
 		for _, pod := range pods {
 			previous, known := s.Pods[pod.UID]
 			if status := statusOf(pod); status.Ready && (previous.Synced || !known && !s.Rebooted) {
-				s.Pods[pod.UID] = localPod{podStatus: status}
+				s.Pods[pod.UID] = localPod{PodStatus: status}
 			}
 		}
 		return true

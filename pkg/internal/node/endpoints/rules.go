@@ -64,15 +64,15 @@ func (o *Overlay) podsOfEndpoints(endpoints *corev1.Endpoints) (uids []string) {
 }
 
 // localStatus returns the status of the pod behind an endpoint, or false if the endpoint is to stay as it is.
-func (o *Overlay) localStatus(s *state, node *string, target *corev1.ObjectReference) (podStatus, bool) {
+func (o *Overlay) localStatus(s *state, node *string, target *corev1.ObjectReference) (PodStatus, bool) {
 	if !o.mayBeLocal(node, target) {
-		return podStatus{}, false
+		return PodStatus{}, false
 	}
 	if pod, known := s.Pods[target.UID]; known {
-		return pod.podStatus, !pod.Synced
+		return pod.PodStatus, !pod.Synced
 	}
 	// After a reboot, a local pod that kubelet has not reported yet is not ready: another may now have its address.
-	return podStatus{}, s.Rebooted && ptr.Deref(node, "") == o.options.NodeName()
+	return PodStatus{}, s.Rebooted && ptr.Deref(node, "") == o.options.NodeName()
 }
 
 // publishesNotReady reports whether the slice's Service sets publishNotReadyAddresses. If that Service is not cached,

@@ -10,21 +10,24 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 )
 
-// podStatus is the part of a pod's status that its endpoints depend on.
-type podStatus struct {
+// PodStatus is the part of a pod's status that its endpoints depend on.
+type PodStatus struct {
 	// IPs is empty while the pod's last known addresses may belong to another pod.
 	IPs   []netip.Addr `json:"ips,omitempty"`
 	Ready bool         `json:"ready,omitempty"`
 	// Finished pods have no endpoints.
 	Finished bool `json:"finished,omitempty"`
+	// Terminating is set only in a Report, for a peer that may not have heard of the pod's deletion.
+	Terminating bool `json:"terminating,omitempty"`
 }
 
-func (s podStatus) equal(other podStatus) bool {
-	return slices.Equal(s.IPs, other.IPs) && s.Ready == other.Ready && s.Finished == other.Finished
+func (s PodStatus) equal(other PodStatus) bool {
+	return slices.Equal(s.IPs, other.IPs) &&
+		s.Ready == other.Ready && s.Finished == other.Finished && s.Terminating == other.Terminating
 }
 
 // address returns the pod's address in the IP family of like, or "" if it has none.
-func (s podStatus) address(like string) string {
+func (s PodStatus) address(like string) string {
 	old, err := netip.ParseAddr(like)
 	for _, ip := range s.IPs {
 		if err == nil && ip.Is4() == old.Is4() {
@@ -43,8 +46,8 @@ func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.ConditionSt
 	return ""
 }
 
-func statusOf(pod *corev1.Pod) podStatus {
-	status := podStatus{Finished: pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed}
+func statusOf(pod *corev1.Pod) PodStatus {
+	status := PodStatus{Finished: pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed}
 	status.Ready = condition(pod, corev1.PodReady) == corev1.ConditionTrue
 	// Until the pod has a sandbox again, kubelet goes on reporting its old addresses.
 	if status.Finished || !status.Ready && condition(pod, corev1.PodReadyToStartContainers) == corev1.ConditionFalse {
