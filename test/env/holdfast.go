@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -18,7 +19,8 @@ type Holdfast struct {
 	// Endpoint is the proxy port. Its CA is known after Start.
 	Endpoint
 	StateDir string
-	// Args follow the flags for the state folder and the ports.
+	// Args follow the flags for the state folder and the ports. The rewrite
+	// reachable-endpoints is off unless they, or their --config, name it.
 	Args []string
 	// Env is added to the environment.
 	Env []string
@@ -53,7 +55,8 @@ func (h *Holdfast) AdminAddr() string { return h.admin.Addr() }
 
 // CommandLine returns the arguments that Start runs the binary with.
 func (h *Holdfast) CommandLine() []string {
-	return append([]string{"serve", "--state-dir", h.StateDir, "--listen", h.Addr(), "--admin-listen", h.AdminAddr()}, h.Args...)
+	own := []string{"serve", "--state-dir", h.StateDir, "--listen", h.Addr(), "--admin-listen", h.AdminAddr()}
+	return slices.Concat(own, withoutProbes(h.Args), h.Args)
 }
 
 // Start runs Holdfast and waits for its /readyz.
