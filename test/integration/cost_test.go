@@ -15,7 +15,7 @@ import (
 )
 
 // addRemoteSlices adds slices whose pods are on another node.
-func (s site) addRemoteSlices(from, to int) {
+func (s service) addRemoteSlices(from, to int) {
 	s.t.Helper()
 	var group errgroup.Group
 	group.SetLimit(8)
@@ -55,7 +55,7 @@ func (f *fixture) allocations(action func(i int)) float64 {
 func TestAPodsStatusCostsTheSameAmongTenTimesTheSlices(t *testing.T) {
 	t.Parallel()
 	// Other tests list the slices of the whole shared cluster.
-	s := startAlone(t).addSite(false)
+	s := startAlone(t).addService(false)
 	informer := s.follow(asProtobuf)
 	cost := func(others int) float64 {
 		informer.await(fmt.Sprint("remote-", others-1), remote)

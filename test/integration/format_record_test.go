@@ -47,7 +47,7 @@ func recordFormat(t *testing.T, name string) {
 	cluster, err := env.StartCluster()
 	check(t, err)
 	t.Cleanup(func() { check(t, cluster.Close()) })
-	s := site{fixture: prepare(t, cluster)}
+	s := service{fixture: prepare(t, cluster)}
 	r := s.populateFormat()
 	s.recordSupersededView(r)
 	s.recordAnswers(r)
@@ -63,7 +63,7 @@ func recordFormat(t *testing.T, name string) {
 }
 
 // populateFormat fills the cluster, and starts Holdfast.
-func (s *site) populateFormat() *recording {
+func (s *service) populateFormat() *recording {
 	r := &recording{ClusterCA: s.cluster.CAPEM, BootID: bootID(s.t), ServiceUID: s.serviceUID()}
 	s.ns = formatName
 	s.addNamespace(s.ns)
@@ -103,7 +103,7 @@ func (s *site) populateFormat() *recording {
 }
 
 // recordSupersededView restores etcd while Holdfast holds no token with which it could refill one of its views.
-func (s site) recordSupersededView(r *recording) {
+func (s service) recordSupersededView(r *recording) {
 	backup := filepath.Join(s.dir, "etcd.db")
 	check(s.t, s.cluster.Etcd.Backup(backup))
 	s.direct.await("/readyz", http.StatusOK)
@@ -128,12 +128,12 @@ func (s site) recordSupersededView(r *recording) {
 	s.directAs(r.Node).await(s.path("secrets", "web"), http.StatusOK)
 }
 
-func (s site) awaitStaleViews(want int) {
+func (s service) awaitStaleViews(want int) {
 	s.t.Helper()
 	eventually(s.t, func() error { return equal("the number of stale views", s.status().Cache.StaleViews, want) })
 }
 
-func (s site) recordAnswers(r *recording) {
+func (s service) recordAnswers(r *recording) {
 	s.report(podStatus(true, oldIP)).wantLive(http.StatusOK)
 	s.operator.warm(s.slices())
 	s.node.warm(formatCSI)
@@ -163,7 +163,7 @@ func (s site) recordAnswers(r *recording) {
 }
 
 // recordOutage leaves the records that are written only while the link is down.
-func (s site) recordOutage(r *recording) {
+func (s service) recordOutage(r *recording) {
 	s.cut()
 	s.operator.cached(s.slices())
 	// Several changes take the version past the one that a lost record would start from.

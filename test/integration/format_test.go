@@ -115,12 +115,12 @@ func (f *fixture) storedRequests(r *recording) map[string]storedRequest {
 
 // released is a Holdfast with no upstream, on a copy of a released state folder.
 type released struct {
-	site
+	service
 	recording
 }
 
 func prepareReleased(t *testing.T, dir string) *released {
-	r := &released{site: site{fixture: prepare(t, shared)}}
+	r := &released{service: service{fixture: prepare(t, shared)}}
 	data, err := os.ReadFile(filepath.Join(dir, "recording.json"))
 	check(t, err)
 	check(t, json.Unmarshal(data, &r.recording))

@@ -21,9 +21,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// site is a Service with one pod on the test's node and one elsewhere. No
+// service is a Service with one pod on the test's node and one elsewhere. No
 // controller runs, so the test plays both kubelet and the endpoints controllers.
-type site struct {
+type service struct {
 	*fixture
 	pod *corev1.Pod
 }
@@ -45,12 +45,12 @@ func podStatus(ready bool, ips ...string) corev1.PodStatus {
 	return status
 }
 
-func newSite(t *testing.T, publishNotReady bool, flags ...string) site {
-	return start(t, flags...).addSite(publishNotReady)
+func newService(t *testing.T, publishNotReady bool, flags ...string) service {
+	return start(t, flags...).addService(publishNotReady)
 }
 
-func (f *fixture) addSite(publishNotReady bool) site {
-	s := site{fixture: f, pod: &corev1.Pod{}}
+func (f *fixture) addService(publishNotReady bool) service {
+	s := service{fixture: f, pod: &corev1.Pod{}}
 	s.create("/api/v1/nodes", &corev1.Node{ObjectMeta: named(s.ns)})
 	s.create(s.path("services"), &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{
 		ClusterIP: "None", Selector: map[string]string{"app": "web"}, PublishNotReadyAddresses: publishNotReady,
@@ -66,7 +66,7 @@ func (f *fixture) addSite(publishNotReady bool) site {
 }
 
 // report sends a status as kubelet does: as the difference from the pod that it is served.
-func (s site) report(status corev1.PodStatus) *response {
+func (s service) report(status corev1.PodStatus) *response {
 	s.t.Helper()
 	served := &corev1.Pod{}
 	s.node.get(s.path("pods", "web")).want(http.StatusOK).into(served)
@@ -80,16 +80,16 @@ func (s site) report(status corev1.PodStatus) *response {
 	return s.node.with("Content-Type", string(types.StrategicMergePatchType)).do(http.MethodPatch, s.path("pods", "web", "status"), patch)
 }
 
-func (s site) reference() *corev1.ObjectReference {
+func (s service) reference() *corev1.ObjectReference {
 	return &corev1.ObjectReference{Kind: "Pod", Namespace: s.ns, Name: s.pod.Name, UID: s.pod.UID}
 }
 
-func (s site) slices() string {
+func (s service) slices() string {
 	return "/apis/discovery.k8s.io/v1/namespaces/" + s.ns + "/endpointslices"
 }
 
 // publish writes a slice upstream.
-func (s site) publish(name, ip string, serving, terminating bool) {
+func (s service) publish(name, ip string, serving, terminating bool) {
 	s.t.Helper()
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
@@ -135,7 +135,7 @@ type sliceFollower struct {
 	history []string
 }
 
-func (s site) follow(mediaType string) *sliceFollower {
+func (s service) follow(mediaType string) *sliceFollower {
 	config := s.holdfast.Config(s.cluster.Admin)
 	config.ContentType = mediaType
 	clientset, err := kubernetes.NewForConfig(config)
@@ -185,7 +185,7 @@ func (f *sliceFollower) takeHistory() []string {
 	return history
 }
 
-func (s site) wantSlice(c client, entries ...string) {
+func (s service) wantSlice(c client, entries ...string) {
 	s.t.Helper()
 	slice := &discoveryv1.EndpointSlice{}
 	c.get(s.slices() + "/v4").want(http.StatusOK).into(slice)
@@ -197,7 +197,7 @@ func (s site) wantSlice(c client, entries ...string) {
 func TestServicesFollowLocalPodsThroughAnOutage(t *testing.T) {
 	t.Parallel()
 	inParallel(t, encodings, func(t *testing.T, mediaType string) {
-		s := newSite(t, false)
+		s := newService(t, false)
 		informer := s.follow(mediaType)
 		informer.await("v4", oldIP+" ready", remote)
 		informer.await("v6", oldIPv6+" ready")
@@ -245,7 +245,7 @@ func TestServicesFollowLocalPodsThroughAnOutage(t *testing.T) {
 
 func TestUnchangedPodStaysReadyOnReconnect(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, false)
+	s := newService(t, false)
 	s.operator.warm(s.slices())
 	s.cut()
 	s.operator.cached(s.slices())
@@ -276,7 +276,7 @@ func TestOverlayFollowsKubernetesRules(t *testing.T) {
 		"finished":          {status: finished, slice: []string{remote}},
 		"turned off":        {flags: []string{"--rewrites=*,-local-endpoints"}, status: podStatus(false, newIP), slice: []string{oldIP + " ready", remote}, endpoints: "[" + oldIP + "] []"},
 	}, func(t *testing.T, r rule) {
-		s := newSite(t, r.publishNotReady, r.flags...)
+		s := newService(t, r.publishNotReady, r.flags...)
 		s.publish("v4", oldIP, true, r.terminating)
 		//nolint:staticcheck // Endpoints are deprecated, but still read.
 		endpoints := &corev1.Endpoints{ObjectMeta: named("web"), Subsets: []corev1.EndpointSubset{{
@@ -310,7 +310,7 @@ func addressesOf(addresses []corev1.EndpointAddress) (ips []string) {
 
 func TestOnlyTheNodeMovesItsEndpoints(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, false)
+	s := newService(t, false)
 	s.operator.warm(s.slices())
 	s.operator.warm(s.path("pods"))
 	s.cut()
@@ -324,7 +324,7 @@ func TestOnlyTheNodeMovesItsEndpoints(t *testing.T) {
 func TestOtherControllersEndpointsAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	const secondNetwork = "192.168.7.7"
-	s := newSite(t, false)
+	s := newService(t, false)
 	for name, manager := range map[string]string{"own": "multus.example.com", "mirrored": "endpointslicemirroring-controller.k8s.io", "unlabelled": ""} {
 		s.publish(name, "fd00:7::7", true, false)
 		s.direct.patch(s.slices()+"/"+name, `{"metadata":{"labels":{"`+discoveryv1.LabelManagedBy+`":"`+manager+`"}}}`).want(http.StatusOK)
