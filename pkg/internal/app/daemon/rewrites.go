@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"net"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
@@ -12,9 +14,15 @@ func (d *daemon) wireRewrites() {
 	on, _ := toggle.Select(d.Config.Rewrites, rewrite.Names) // The configuration has been validated.
 	d.scope = applyScope(on, podaccess.Scope(d.Config.Scope()))
 	d.rewriter = rewrite.New(d.Store, d.Log)
-	d.overlay = endpoints.New(endpoints.Options{
+	overlay := endpoints.Options{
 		Store: d.Store, Cache: d.Cache, NodeName: d.NodeName, BootID: endpoints.BootID(), Changed: d.rewriter.Notify,
-	})
+		OnlyProbes: !on[rewrite.LocalEndpoints],
+		Site:       false,
+	}
+	if on[rewrite.ReachableEndpoints] {
+		overlay.Dial = new(net.Dialer).DialContext
+	}
+	d.overlay = endpoints.New(overlay)
 	d.rewriter.Add(on, d.overlay.Rules()...)
 	d.rewriter.Add(on, rewrite.KubeProxyRule("https://"+d.Config.Listen, d.authority.PEM))
 	d.rewriter.Add(on, d.csiNode.Rule())

@@ -1,6 +1,15 @@
 package endpoints
 
-import "k8s.io/apimachinery/pkg/types"
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
+)
 
 // Report is what a node tells the other nodes of its site about its own pods. It is never changed once it is made.
 type Report struct {
@@ -10,4 +19,63 @@ type Report struct {
 	// Partial is set if the node does not know which pods it has. Otherwise a pod that is missing is not ready.
 	Partial bool                    `json:"partial,omitempty"`
 	Pods    map[types.UID]PodStatus `json:"pods,omitempty"`
+}
+
+func (r Report) equal(other Report) bool {
+	return r.Synced == other.Synced && r.Partial == other.Partial && maps.EqualFunc(r.Pods, other.Pods, PodStatus.equal)
+}
+
+// reporter holds this node's latest report.
+type reporter struct {
+	wake wake.Signal
+
+	mu      sync.Mutex
+	report  Report
+	changed chan struct{}
+}
+
+// Report returns this node's report, and a channel that is closed when there is another. It needs Options.Site.
+func (o *Overlay) Report() (Report, <-chan struct{}) {
+	r := &o.reporter
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.report, r.changed
+}
+
+// keepReporting also looks each second, since online the news is in kubelet's stored list, which announces nothing.
+func (o *Overlay) keepReporting(ctx context.Context) {
+	for tick := time.Tick(time.Second); ; o.refreshReport() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-o.reporter.wake:
+		case <-tick:
+		}
+	}
+}
+
+func (o *Overlay) refreshReport() {
+	o.cached.pods.refresh()
+	s := o.current.Load()
+	report := Report{
+		Synced: !s.Active && !s.Rebooted, Partial: !s.Rebooted && !o.cached.pods.hasView(),
+		Pods: map[types.UID]PodStatus{},
+	}
+	for _, pod := range o.cached.localPods() {
+		status := pod.status
+		if reported, known := s.Pods[pod.uid]; known {
+			status = reported.PodStatus
+		} else if s.Rebooted {
+			continue
+		}
+		status.Terminating = pod.terminating
+		report.Pods[pod.uid] = status
+	}
+	r := &o.reporter
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !report.equal(r.report) {
+		close(r.changed)
+		r.report, r.changed = report, make(chan struct{})
+	}
 }

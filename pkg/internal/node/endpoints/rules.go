@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,64 +22,102 @@ const (
 	endpointsManagedBy = "endpoints.kubernetes.io/managed-by"
 )
 
-// Rules returns the overlay's rewrites, which apply to every local client.
+//nolint:staticcheck // Endpoints are deprecated, and older CoreDNS and others still read them.
+type (
+	legacyEndpoints = corev1.Endpoints
+	legacySubset    = corev1.EndpointSubset
+)
+
+// Rules returns the overlay's rewrites, which apply to every local client. The later ones see what the earlier made.
 func (o *Overlay) Rules() []rewrite.Rule {
-	active := func() bool { return o.current.Load().Active }
 	return []rewrite.Rule{{
-		Name: rewrite.LocalEndpoints, Kind: "EndpointSlice",
-		Resource: request.Resource{Group: discoveryv1.GroupName, Version: "v1", Plural: "endpointslices"},
-		Active:   active, Prepare: o.services.refresh,
-		Inputs: rewrite.InputsOf(o.podsOfSlice), Edit: rewrite.Editing(o.editSlice),
+		Name: rewrite.LocalEndpoints, Kind: "EndpointSlice", Resource: endpointSlices,
+		Active: o.isActive, Prepare: o.cached.refresh,
+		Inputs: rewrite.InputsOf(o.inputsOfSlice), Edit: rewrite.Editing(o.editSlice),
 	}, {
-		Name: rewrite.LocalEndpoints, Kind: "Endpoints",
-		Resource: request.Core("endpoints"),
-		Active:   active, Prepare: o.services.refresh,
-		Inputs: rewrite.InputsOf(o.podsOfEndpoints), Edit: rewrite.Editing(o.editEndpoints),
+		Name: rewrite.LocalEndpoints, Kind: "Endpoints", Resource: request.Core("endpoints"),
+		Active: o.isActive, Prepare: o.cached.refresh,
+		Inputs: rewrite.InputsOf(o.inputsOfEndpoints), Edit: rewrite.Editing(o.editEndpoints),
+	}, {
+		Name: rewrite.ReachableEndpoints, Kind: "EndpointSlice", Resource: endpointSlices,
+		Active: o.anyUnreachable, Prepare: o.cached.refresh,
+		Inputs: rewrite.InputsOf(o.inputsOfOtherSlices), Edit: rewrite.Editing(o.leaveOutOfSlice),
+	}, {
+		Name: rewrite.ReachableEndpoints, Kind: "Endpoints", Resource: request.Core("endpoints"),
+		Active: o.anyUnreachable, Prepare: o.cached.refresh, Edit: rewrite.Editing(o.leaveOutOfEndpoints),
 	}}
 }
 
+func isManagedSlice(s *discoveryv1.EndpointSlice) bool {
+	return s.Labels[discoveryv1.LabelManagedBy] == sliceController && s.AddressType != discoveryv1.AddressTypeFQDN
+}
+
+// managedService returns the Service of Endpoints, and whether Kubernetes' own controller writes them.
+func (o *Overlay) managedService(endpoints *legacyEndpoints) (*service, bool) {
+	service, found := o.cached.service(serviceKey(endpoints.Namespace, endpoints.Name))
+	if manager, labelled := endpoints.Labels[endpointsManagedBy]; labelled {
+		return service, manager == endpointsController
+	}
+	// Without the label, only the Service tells: the controller leaves one that has no selector to its owner.
+	return service, !found || len(service.selector) > 0
+}
+
 // mayBeLocal reports whether an endpoint is that of a pod, and is not known to be on another node.
-func (o *Overlay) mayBeLocal(node *string, target *corev1.ObjectReference) bool {
-	return target != nil && target.Kind == "Pod" && (ptr.Deref(node, "") == "" || *node == o.options.NodeName())
+func (o *Overlay) mayBeLocal(e endpoint) bool {
+	return e.uid != "" && (e.node == "" || e.node == o.options.NodeName())
 }
 
-func (o *Overlay) podsOfSlice(slice *discoveryv1.EndpointSlice) (uids []string) {
-	for _, e := range slice.Endpoints {
-		if o.mayBeLocal(e.NodeName, e.TargetRef) {
-			uids = append(uids, string(e.TargetRef.UID))
-		}
-	}
-	return uids
-}
-
-//nolint:staticcheck // Endpoints are deprecated, and older CoreDNS and others still read them.
-func (o *Overlay) podsOfEndpoints(endpoints *corev1.Endpoints) (uids []string) {
-	for _, subset := range endpoints.Subsets {
-		for _, a := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
-			if o.mayBeLocal(a.NodeName, a.TargetRef) {
-				uids = append(uids, string(a.TargetRef.UID))
-			}
-		}
-	}
-	return uids
-}
-
-// localStatus returns the status of the pod behind an endpoint, or false if the endpoint is to stay as it is.
-func (o *Overlay) localStatus(s *state, node *string, target *corev1.ObjectReference) (PodStatus, bool) {
-	if !o.mayBeLocal(node, target) {
+// statusOf returns the status of the pod behind an endpoint, or false if the endpoint is to stay as upstream has it.
+func (o *Overlay) statusOf(s *state, e endpoint) (PodStatus, bool) {
+	if e.uid == "" || o.options.OnlyProbes {
 		return PodStatus{}, false
 	}
-	if pod, known := s.Pods[target.UID]; known {
-		return pod.PodStatus, !pod.Synced
+	if o.mayBeLocal(e) {
+		return s.localStatus(e)
 	}
-	// After a reboot, a local pod that kubelet has not reported yet is not ready: another may now have its address.
-	return PodStatus{}, s.Rebooted && ptr.Deref(node, "") == o.options.NodeName()
+	if status, reported := o.peers.statusOf(e); reported {
+		return status, true
+	}
+	if e.serving || !o.grace.keepsReady(e) {
+		return PodStatus{}, false
+	}
+	address, err := netip.ParseAddr(e.address)
+	return PodStatus{IPs: []netip.Addr{address}, Ready: true}, err == nil
+}
+
+// appendInput adds what statusOf depends on: a local pod's UID, or a peer's name.
+func (o *Overlay) appendInput(inputs []string, e endpoint) []string {
+	switch {
+	case o.mayBeLocal(e):
+		return append(inputs, string(e.uid))
+	case o.peers.reportOf(e.node) != nil:
+		return append(inputs, nodeInput(e.node))
+	}
+	return inputs
+}
+
+func (o *Overlay) inputsOfSlice(slice *discoveryv1.EndpointSlice) []string {
+	inputs := o.inputsOfService(serviceKeyOf(slice))
+	for _, e := range slice.Endpoints {
+		inputs = o.appendInput(inputs, endpointOfSlice(e))
+	}
+	return inputs
+}
+
+func (o *Overlay) inputsOfEndpoints(endpoints *legacyEndpoints) []string {
+	inputs := o.inputsOfService(serviceKey(endpoints.Namespace, endpoints.Name))
+	for _, subset := range endpoints.Subsets {
+		for _, a := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
+			inputs = o.appendInput(inputs, endpointOfSubset(a, false))
+		}
+	}
+	return inputs
 }
 
 // publishesNotReady reports whether the slice's Service sets publishNotReadyAddresses. If that Service is not cached,
 // the slice gives it away by marking an endpoint ready that is terminating or not serving.
 func (o *Overlay) publishesNotReady(slice *discoveryv1.EndpointSlice) bool {
-	if service, found := o.services.get(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName]); found {
+	if service, found := o.cached.service(serviceKeyOf(slice)); found {
 		return service.publishesNotReady
 	}
 	return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
@@ -88,60 +127,59 @@ func (o *Overlay) publishesNotReady(slice *discoveryv1.EndpointSlice) bool {
 }
 
 func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
-	if slice.Labels[discoveryv1.LabelManagedBy] != sliceController {
+	if !isManagedSlice(slice) {
 		return
 	}
 	s, publishesNotReady := o.current.Load(), o.publishesNotReady(slice)
-	kept := make([]discoveryv1.Endpoint, 0, len(slice.Endpoints))
+	o.joinSlice(s, slice)
+	kept := slice.Endpoints[:0]
 	for _, e := range slice.Endpoints {
-		status, isLocal := o.localStatus(s, e.NodeName, e.TargetRef)
-		if !isLocal || len(e.Addresses) == 0 || slice.AddressType == discoveryv1.AddressTypeFQDN {
+		listed := endpointOfSlice(e)
+		status, known := o.statusOf(s, listed)
+		if !known {
 			kept = append(kept, e)
 			continue
 		}
-		address := status.address(e.Addresses[0])
-		if address != "" {
-			e.Addresses = slices.Concat([]string{address}, e.Addresses[1:])
-		}
-		serving := status.Ready && address != ""
-		ready := serving && !ptr.Deref(e.Conditions.Terminating, false) || address != "" && publishesNotReady
-		// An absent condition counts as true, so it is filled in only where that would be wrong.
-		if ptr.Deref(e.Conditions.Serving, ptr.Deref(e.Conditions.Ready, true)) != serving || ready != serving {
+		address := status.address(listed.address)
+		e.Addresses[0] = cmp.Or(address, listed.address)
+		serving, terminating := status.Ready && address != "", listed.terminating || status.Terminating
+		ready := serving && !terminating || address != "" && publishesNotReady
+		// An absent condition is filled in only where its default would be wrong.
+		if listed.serving != serving || ready != serving {
 			e.Conditions.Serving = &serving
 		}
 		if ptr.Deref(e.Conditions.Ready, true) != ready {
 			e.Conditions.Ready = &ready
 		}
+		if listed.terminating != terminating {
+			e.Conditions.Terminating = &terminating
+		}
 		if !status.Finished {
 			kept = append(kept, e)
 		}
 	}
-	if slice.Endpoints != nil {
-		slice.Endpoints = kept
-	}
+	slice.Endpoints = kept
 }
 
-//nolint:staticcheck // Endpoints are deprecated, and older CoreDNS and others still read them.
-func (o *Overlay) editEndpoints(endpoints *corev1.Endpoints) {
-	service, found := o.services.get(endpoints.Namespace, endpoints.Name)
-	manager, labelled := endpoints.Labels[endpointsManagedBy]
-	// Without the label, only the Service tells: the controller leaves one that has no selector to its owner.
-	if labelled && manager != endpointsController || !labelled && found && !service.hasSelector {
+func (o *Overlay) editEndpoints(endpoints *legacyEndpoints) {
+	service, managed := o.managedService(endpoints)
+	if !managed {
 		return
 	}
 	s := o.current.Load()
+	o.joinEndpoints(s, service, endpoints)
 	for i, subset := range endpoints.Subsets {
 		var ready, notReady []corev1.EndpointAddress
 		for j, a := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
 			isReady := j < len(subset.Addresses)
-			status, isLocal := o.localStatus(s, a.NodeName, a.TargetRef)
-			if isLocal {
+			status, known := o.statusOf(s, endpointOfSubset(a, isReady))
+			if known {
 				address := status.address(a.IP)
-				isReady = address != "" && (status.Ready || service.publishesNotReady)
+				isReady = address != "" && (status.Ready && !status.Terminating || service.publishesNotReady)
 				a.IP = cmp.Or(address, a.IP)
 			}
 			switch {
-			case isLocal && status.Finished:
+			case known && status.Finished:
 			case isReady:
 				ready = append(ready, a)
 			default:
@@ -150,7 +188,7 @@ func (o *Overlay) editEndpoints(endpoints *corev1.Endpoints) {
 		}
 		endpoints.Subsets[i].Addresses, endpoints.Subsets[i].NotReadyAddresses = ready, notReady
 	}
-	endpoints.Subsets = slices.DeleteFunc(endpoints.Subsets, func(subset corev1.EndpointSubset) bool {
+	endpoints.Subsets = slices.DeleteFunc(endpoints.Subsets, func(subset legacySubset) bool {
 		return len(subset.Addresses)+len(subset.NotReadyAddresses) == 0
 	})
 }

@@ -45,7 +45,8 @@ status:
 	} {
 		pod, got := nodetest.Parse[corev1.Pod](t, stored), rejected
 		if applyPatch(pod, []byte(c.patch)) {
-			got = fmt.Sprint(statusOf(pod))
+			status := statusOf(pod)
+			got = fmt.Sprintf("{%v %t %t}", status.IPs, status.Ready, status.Finished)
 		}
 		if got != c.want || pod.Spec.NodeName != "here" {
 			t.Errorf("%s: the state is %q on node %s, want %q", name, got, pod.Spec.NodeName, c.want)

@@ -1,0 +1,163 @@
+package endpoints
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/store"
+)
+
+// peers holds the last report of each node of the site that has ever made one.
+type peers struct {
+	grace   *gracePeriod
+	bootID  string
+	changed func(inputs ...string)
+	// table has the reports that are in force, so that a restart of Holdfast shows clients no change.
+	table *store.Table[storedReport]
+	// inForce has every peer, with nil for one about whose pods upstream is believed. The map is replaced, not changed.
+	inForce atomic.Pointer[map[string]*Report]
+
+	mu     sync.Mutex
+	byName map[string]peer
+}
+
+type peer struct {
+	report *Report
+	// silentSince is zero while the peer is heard.
+	silentSince time.Time
+}
+
+type storedReport struct {
+	Report
+	// BootID is this node's. What it heard before a reboot is too old to use.
+	BootID string `json:"bootID"`
+}
+
+// nodeInput is the rewrite input of the objects that list a peer's pods. No UID has a slash.
+func nodeInput(name string) string { return "node/" + name }
+
+func newPeers(options Options, grace *gracePeriod) *peers {
+	p := &peers{
+		grace: grace, bootID: options.BootID, changed: options.Changed,
+		table: store.NewTable[storedReport](options.Store, "peer-reports"), byName: map[string]peer{},
+	}
+	inForce := map[string]*Report{}
+	var outdated []string
+	p.table.Load(func(name string, row storedReport) {
+		if options.Site && row.BootID == p.bootID {
+			p.byName[name], inForce[name] = peer{report: &row.Report}, &row.Report
+		} else {
+			outdated = append(outdated, name)
+		}
+	})
+	for _, name := range outdated {
+		p.table.Delete(name)
+	}
+	p.inForce.Store(&inForce)
+	return p
+}
+
+// SetPeers names the nodes of the site that have ever reported, and forgets any other.
+func (o *Overlay) SetPeers(names []string) {
+	// The peers may have rebooted with this node, and their pods' old addresses may now be other pods'.
+	unheard := peer{report: &Report{Synced: true, Partial: !o.current.Load().Rebooted}}
+	o.updatePeers(func(byName map[string]peer) {
+		maps.DeleteFunc(byName, func(name string, _ peer) bool { return !slices.Contains(names, name) })
+		for _, name := range names {
+			if _, known := byName[name]; !known {
+				byName[name] = unheard
+			}
+		}
+	})
+}
+
+// Heard takes a peer's report, which replaces its last.
+func (o *Overlay) Heard(name string, report Report) {
+	o.updatePeers(func(byName map[string]peer) {
+		next := peer{report: &report}
+		if last := byName[name].report; last != nil && last.equal(report) {
+			next.report = last
+		}
+		byName[name] = next
+	})
+}
+
+// Silent takes the news that a peer is no longer heard. It then counts as having reported no pod.
+func (o *Overlay) Silent(name string) {
+	o.updatePeers(func(byName map[string]peer) {
+		if last, known := byName[name]; known && last.silentSince.IsZero() {
+			byName[name] = peer{&Report{Synced: last.report.Synced}, time.Now()}
+		}
+	})
+}
+
+func (o *Overlay) updatePeers(change func(map[string]peer)) {
+	o.peers.update(change)
+	o.wake.Send()
+}
+
+// reconsider applies the start or end of the grace period, and the passing of time.
+func (p *peers) reconsider() { p.update(func(map[string]peer) {}) }
+
+// isBelieved is true while this node or the peer may be out of step with upstream. A silent peer cannot say that it
+// is back in step, so upstream is believed again once it has had time to notice a dead node by itself.
+func (p *peers) isBelieved(node peer) bool {
+	return p.grace.isActive() ||
+		!node.report.Synced && (node.silentSince.IsZero() || time.Since(node.silentSince) <= graceFor)
+}
+
+func (p *peers) update(change func(map[string]peer)) {
+	p.mu.Lock()
+	change(p.byName)
+	previous, next := *p.inForce.Load(), map[string]*Report{}
+	for name, node := range p.byName {
+		if next[name] = nil; p.isBelieved(node) {
+			next[name] = node.report
+		}
+	}
+	p.inForce.Store(&next)
+	var inputs []string
+	for name, report := range next {
+		if report != nil && report != previous[name] {
+			p.table.Put(name, storedReport{*report, p.bootID})
+			inputs = append(inputs, nodeInput(name))
+		}
+	}
+	for name, report := range previous {
+		if report != nil && next[name] == nil {
+			p.table.Delete(name)
+		}
+	}
+	p.mu.Unlock()
+	switch {
+	case !maps.EqualFunc(previous, next, func(a, b *Report) bool { return (a == nil) == (b == nil) }):
+		p.changed()
+	case inputs != nil:
+		p.changed(inputs...)
+	}
+}
+
+// reportOf returns nil unless the node is a peer whose report is in force.
+func (p *peers) reportOf(node string) *Report { return (*p.inForce.Load())[node] }
+
+func (p *peers) anyInForce() bool {
+	for _, report := range *p.inForce.Load() {
+		if report != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// statusOf looks only at the report of the node on which upstream has placed the pod.
+func (p *peers) statusOf(e endpoint) (PodStatus, bool) {
+	report := p.reportOf(e.node)
+	if report == nil {
+		return PodStatus{}, false
+	}
+	status, reported := report.Pods[e.uid]
+	return status, reported || !report.Partial
+}

@@ -1,0 +1,179 @@
+package endpoints
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+)
+
+// This file is the rewrite reachable-endpoints. It probes the endpoints of the nodes that are no peers, and marks those
+// that do not answer as not ready, as long as the Service has another for the same ports that is known to work.
+
+// otherSlicesInput is the rewrite input of a slice whose edit depends on what upstream has in other slices.
+const otherSlicesInput = "other/slices"
+
+func (o *Overlay) anyUnreachable() bool { return o.grace.isActive() && o.prober.anyFailing() }
+
+// keepProbing goes on through the grace period, which would otherwise bring back a dead node's pods at each blip.
+func (o *Overlay) keepProbing(ctx context.Context) {
+	for tick := time.Tick(probePeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		var nodes map[string]*nodeTargets
+		if o.grace.isActive() {
+			o.cached.refresh()
+			nodes = o.probeTargets()
+		}
+		if o.prober.probe(ctx, nodes) {
+			o.options.Changed()
+		} else if o.anyUnreachable() && o.isOnline() {
+			o.options.Changed(otherSlicesInput)
+		}
+	}
+}
+
+// probeTargets returns, by node, the ready endpoints of the Services that could do without one.
+func (o *Overlay) probeTargets() map[string]*nodeTargets {
+	s, pods, nodes := o.current.Load(), o.cached.localPods(), map[string]*nodeTargets{}
+	for key, ofService := range o.cached.slices.all() {
+		service, _ := o.cached.service(key)
+		hasLocalPod, count := slices.ContainsFunc(pods, service.selects), 0
+		for _, slice := range ofService {
+			count += len(slice.endpoints)
+		}
+		if service.headless || service.publishesNotReady || count < 2 && !hasLocalPod {
+			continue
+		}
+		for _, slice := range ofService {
+			for _, e := range slice.endpoints {
+				target, probed := o.targetOf(e, slice.ports)
+				if !probed || slice.headless || !o.isShownReady(s, e) {
+					continue
+				}
+				if nodes[e.node] == nil {
+					nodes[e.node] = &nodeTargets{}
+				}
+				nodes[e.node].add(target, hasLocalPod)
+			}
+		}
+	}
+	return nodes
+}
+
+// targetOf returns false for an endpoint that is not probed, since it is local or its node says how it is.
+func (o *Overlay) targetOf(e endpoint, ports []port) (target, bool) {
+	if _, reported := o.peers.statusOf(e); reported || e.uid == "" || o.mayBeLocal(e) {
+		return target{}, false
+	}
+	return newTarget(e.address, ports)
+}
+
+// isShownReady tells of an endpoint as upstream has it what editSlice makes of it.
+func (o *Overlay) isShownReady(s *state, e endpoint) bool {
+	if status, known := o.statusOf(s, e); known {
+		return status.Ready && status.address(e.address) != "" && !status.Terminating && !e.terminating
+	}
+	return e.serving && !e.terminating
+}
+
+func (o *Overlay) fails(e endpoint, ports []port) bool {
+	target, probed := o.targetOf(e, ports)
+	return probed && o.prober.resultOf(target) == failing
+}
+
+// answers is false for an endpoint that has not been probed yet, which may turn out to be dead as well.
+func (o *Overlay) answers(e endpoint, ports []port) bool {
+	target, probed := o.targetOf(e, ports)
+	return !probed || o.prober.resultOf(target) == answering
+}
+
+// covers reports whether each of the ports is among the working ones, by name. Pods may differ in the ports they have.
+func covers(working, ports []port) bool {
+	return !slices.ContainsFunc(ports, func(p port) bool {
+		return !slices.ContainsFunc(working, func(w port) bool { return w.name == p.name })
+	})
+}
+
+func (o *Overlay) hasFailing(s *slice) bool {
+	return s != nil && slices.ContainsFunc(s.endpoints, func(e endpoint) bool { return o.fails(e, s.ports) })
+}
+
+func (o *Overlay) inputsOfOtherSlices(edited *discoveryv1.EndpointSlice) (inputs []string) {
+	if _, own := summarizeSlice(edited); !o.hasFailing(own) {
+		return nil
+	}
+	for _, other := range o.cached.otherSlices(edited) {
+		inputs = append(inputs, otherSlicesInput)
+		for _, e := range other.endpoints {
+			inputs = o.appendInput(inputs, e)
+		}
+	}
+	return inputs
+}
+
+func (o *Overlay) leaveOutOfSlice(edited *discoveryv1.EndpointSlice) {
+	service, _ := o.cached.service(serviceKeyOf(edited))
+	_, own := summarizeSlice(edited)
+	if !o.hasFailing(own) || own.headless || service.headless || o.publishesNotReady(edited) {
+		return
+	}
+	var working []port
+	if slices.ContainsFunc(own.endpoints, func(e endpoint) bool {
+		return e.serving && !e.terminating && o.answers(e, own.ports)
+	}) {
+		working = own.ports
+	}
+	s := o.current.Load()
+	for _, other := range o.cached.otherSlices(edited) {
+		if slices.ContainsFunc(other.endpoints, func(e endpoint) bool {
+			return o.isShownReady(s, e) && o.answers(e, other.ports)
+		}) {
+			working = slices.Concat(working, other.ports)
+		}
+	}
+	if !covers(working, own.ports) {
+		return
+	}
+	for i, e := range own.endpoints {
+		if e.serving && o.fails(e, own.ports) {
+			edited.Endpoints[i].Conditions.Ready, edited.Endpoints[i].Conditions.Serving = new(false), new(false)
+		}
+	}
+}
+
+func (o *Overlay) leaveOutOfEndpoints(endpoints *legacyEndpoints) {
+	service, managed := o.managedService(endpoints)
+	_, headless := endpoints.Labels[corev1.IsHeadlessService]
+	if !managed || headless || service.headless || service.publishesNotReady {
+		return
+	}
+	var working []port
+	for _, subset := range endpoints.Subsets {
+		ports := portsOfSubset(subset.Ports)
+		if slices.ContainsFunc(subset.Addresses, func(a corev1.EndpointAddress) bool {
+			return o.answers(endpointOfSubset(a, true), ports)
+		}) {
+			working = append(working, ports...)
+		}
+	}
+	for i := range endpoints.Subsets {
+		subset := &endpoints.Subsets[i]
+		ports := portsOfSubset(subset.Ports)
+		if !covers(working, ports) {
+			continue
+		}
+		subset.Addresses = slices.DeleteFunc(subset.Addresses, func(a corev1.EndpointAddress) bool {
+			fails := o.fails(endpointOfSubset(a, true), ports)
+			if fails {
+				subset.NotReadyAddresses = append(subset.NotReadyAddresses, a)
+			}
+			return fails
+		})
+	}
+}
