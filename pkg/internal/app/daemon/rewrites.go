@@ -23,6 +23,7 @@ func (d *daemon) wireRewrites() {
 		overlay.Dial = new(net.Dialer).DialContext
 	}
 	d.overlay = endpoints.New(overlay)
+	d.Guard.OnChecked(d.overlay.Connected)
 	d.rewriter.Add(on, d.overlay.Rules()...)
 	d.rewriter.Add(on, rewrite.KubeProxyRule("https://"+d.Config.Listen, d.authority.PEM))
 	d.rewriter.Add(on, d.csiNode.Rule())

@@ -149,6 +149,8 @@ func TestTheReportFollowsKubelet(t *testing.T) {
 		n.setPods(readyPod("a", "10.0.0.1"), readyPod("b", "10.0.0.2"))
 		n.start("second")
 		n.wantReport(reportOf(false))
+		n.Connected()
+		n.wantReport(reportOf(true))
 		n.cut()
 		n.learn(readyPod("b", "10.0.0.1"), false)
 		n.wantReport(reportOf(false, "b@10.0.0.1"))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -13,8 +14,8 @@ import (
 
 // Report is what a node tells the other nodes of its site about its own pods. It is never changed once it is made.
 type Report struct {
-	// Synced is set while upstream's endpoints are right for the node's pods: it is online, and upstream has caught up
-	// with its last outage and its last boot.
+	// Synced is set while upstream is to be believed about the node's pods: the node is online, and upstream has caught
+	// up with its last outage.
 	Synced bool `json:"synced,omitempty"`
 	// Partial is set if the node does not know which pods it has. Otherwise a pod that is missing is not ready.
 	Partial bool                    `json:"partial,omitempty"`
@@ -28,6 +29,8 @@ func (r Report) equal(other Report) bool {
 // reporter holds this node's latest report.
 type reporter struct {
 	wake wake.Signal
+	// connected is set once this process has had an answer from upstream.
+	connected atomic.Bool
 
 	mu      sync.Mutex
 	report  Report
@@ -40,6 +43,13 @@ func (o *Overlay) Report() (Report, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.report, r.changed
+}
+
+// Connected takes the news that upstream has answered. Until then a node that has just booted only assumes that it is
+// online, and its peers must not go by upstream's addresses for its pods.
+func (o *Overlay) Connected() {
+	o.reporter.connected.Store(true)
+	o.reporter.wake.Send()
 }
 
 // keepReporting also looks each second, since online the news is in kubelet's stored list, which announces nothing.
@@ -58,8 +68,9 @@ func (o *Overlay) refreshReport() {
 	o.cached.pods.refresh()
 	s := o.current.Load()
 	report := Report{
-		Synced: !s.Active && !s.Rebooted, Partial: !s.Rebooted && !o.cached.pods.hasView(),
-		Pods: map[types.UID]PodStatus{},
+		Synced:  !s.Active && (!s.Rebooted || o.reporter.connected.Load()),
+		Partial: !s.Rebooted && !o.cached.pods.hasView(),
+		Pods:    map[types.UID]PodStatus{},
 	}
 	for _, pod := range o.cached.localPods() {
 		status := pod.status
