@@ -39,10 +39,11 @@ verifyInterval: 12h
 # Only time online counts.
 eraseUnusedAfter: 168h
 
-# cache-repair, cache-gc, event-outbox, cache-policy. ["*", "-event-outbox"] leaves one out.
+# cache-repair, cache-gc, event-outbox, cache-policy, site-label.
+# ["*", "-event-outbox"] leaves one out.
 controllers: ["*"]
-# local-endpoints, kube-proxy-config, csi-migration and, with pod access, root-ca
-# and either system-pods or kubernetes-service.
+# local-endpoints, reachable-endpoints, kube-proxy-config, csi-migration and, with
+# pod access, root-ca and either system-pods or kubernetes-service.
 rewrites: ["*"]
 # Lead the in-cluster settings of this node's new containers to Holdfast. With
 # neither key set, a first holdfast install chooses the scope system.
@@ -50,6 +51,17 @@ podAccess: false
 # system (host-network and kube-system pods) or all. Empty means all.
 podAccessScope: ""
 podAccessAddress: 169.254.68.1:10268
+
+# The other nodes on this LAN, such as [192.168.1.11, "192.168.1.12:10269"]. The
+# list may include this node, so that the whole site can share one file.
+sitePeers: []
+# Or a label's key, such as example.com/site: the Nodes that share this node's
+# value. It needs config/site/rbac.yaml. With both keys, the site is the union.
+siteLabel: ""
+# It is opened only if one of those two is set.
+siteListen: ":10269"
+# The CA of the nodes' client certificates. Empty means the kubeconfig's.
+siteCAFile: ""
 
 # Codes that holdfast check leaves out, such as kube-proxy on a node that has none.
 checkIgnore: []

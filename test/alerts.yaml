@@ -17,3 +17,20 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 55m
         exp_samples: [{labels: '{alertname="HoldfastOffline"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'holdfast_site_peers{instance="shop",state="connected"}', values: 2x60}
+      - {series: 'holdfast_site_peers{instance="shop",state="silent"}', values: 1x4 0x4 1x14 0x35}
+      - {series: 'holdfast_site_peers{instance="shop",state="unknown"}', values: 0x60}
+      - {series: 'holdfast_site_label_failing{instance="shop"}', values: 0x19 1x40}
+    promql_expr_test:
+      # A peer's reboot is too short.
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (alertname, state) (ALERTS{alertstate="firing"})
+        eval_time: 22m
+        exp_samples: [{labels: '{alertname="HoldfastPeerIsNotHeard", state="silent"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 55m
+        exp_samples: [{labels: '{alertname="HoldfastSiteLabelFails"}', value: 1}]

@@ -65,3 +65,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The certificate of {{ $labels.kubeconfig }} on {{ $labels.instance }} expires within 14 days. kubelet does not start with an expired one."
+      - alert: HoldfastPeerIsNotHeard
+        expr: holdfast_site_peers{state!="connected"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A peer of {{ $labels.instance }} is {{ $labels.state }}: it is down, or cannot be reached on the LAN. holdfast status says why."
+      - alert: HoldfastSiteLabelFails
+        expr: holdfast_site_label_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot find the Nodes of its site by their label. holdfast status says why."

@@ -3,6 +3,7 @@ package command
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,7 @@ func newStatus() *cobra.Command {
 	var o queryOptions
 	return o.addFlags(&cobra.Command{
 		Use:   "status",
-		Short: "Show the link, the API servers, the cache, conflicts and certificates",
+		Short: "Show the link, the API servers, the cache, conflicts, certificates and peers",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := askAndPrint(cmd, &o, http.MethodGet, admin.StatusPath, printStatus)
 			return err
@@ -77,5 +78,29 @@ func printStatus(t table, s status.Status) {
 		}
 		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)",
 			certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
+	}
+	if s.Site != nil {
+		printSite(t, *s.Site)
+	}
+}
+
+func printSite(t table, site status.Site) {
+	summary := counted(len(site.Peers), "peer") + "; listening on " + site.Listen
+	if site.Label != "" {
+		summary += "; by the label " + site.Label
+	}
+	t.row("Site", summary)
+	if problem := site.LabelProblem; problem != nil {
+		t.row("Site problem", problem.Reason+"; "+problem.Cure)
+	}
+	for _, peer := range site.Peers {
+		detail := peer.Reason
+		if peer.State == status.PeerConnected {
+			detail = counted(peer.Pods, "pod")
+			if !peer.Synced {
+				detail += ", which the control plane may be wrong about"
+			}
+		}
+		t.row("Peer", strings.TrimSpace(peer.Name+" "+peer.Address)+" "+since(string(peer.State), peer.Since, detail))
 	}
 }

@@ -24,6 +24,7 @@ const (
 	DefaultListen           = "127.0.0.1:10268"
 	DefaultAdminListen      = "127.0.0.1:10267"
 	DefaultPodAccessAddress = "169.254.68.1:10268"
+	DefaultSiteListen       = ":10269"
 )
 
 // The values of PodAccessScope.
@@ -70,6 +71,11 @@ type Config struct {
 	PodAccessScope   string   `json:"podAccessScope"`
 	PodAccessAddress string   `json:"podAccessAddress"`
 
+	SitePeers  []string `json:"sitePeers"`
+	SiteLabel  string   `json:"siteLabel"`
+	SiteListen string   `json:"siteListen"`
+	SiteCAFile string   `json:"siteCAFile"`
+
 	CheckIgnore              []string `json:"checkIgnore"`
 	ContainerRuntimeEndpoint string   `json:"containerRuntimeEndpoint"`
 	KubeletRootDir           string   `json:"kubeletRootDir"`
@@ -97,6 +103,9 @@ func (c *Config) Scope() string {
 	return cmp.Or(c.PodAccessScope, ScopeAll)
 }
 
+// HasSite reports whether the node is to exchange reports with other nodes.
+func (c *Config) HasSite() bool { return len(c.SitePeers) > 0 || c.SiteLabel != "" }
+
 // Default returns the configuration with nothing set.
 func Default() *Config {
 	return &Config{
@@ -111,6 +120,7 @@ func Default() *Config {
 		Controllers:      []string{"*"},
 		Rewrites:         []string{"*"},
 		PodAccessAddress: DefaultPodAccessAddress,
+		SiteListen:       DefaultSiteListen,
 		KubeletRootDir:   "/var/lib/kubelet",
 		LogLevel:         "info",
 		LogFormat:        "text",

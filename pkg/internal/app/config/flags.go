@@ -42,6 +42,14 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"turn pod access on for system (host-network and kube-system) pods, or for all, as --pod-access alone does")
 	flags.StringVar(&c.PodAccessAddress, "pod-access-address", c.PodAccessAddress,
 		"the link-local IPv4 address that --pod-access creates and listens on")
+	flags.StringSliceVar(&c.SitePeers, "site-peer", c.SitePeers,
+		"another node of this site, as HOST or HOST:PORT; repeatable")
+	flags.StringVar(&c.SiteLabel, "site-label", c.SiteLabel,
+		"the key of a label: the Nodes that share this node's value of it are its site")
+	flags.StringVar(&c.SiteListen, "site-listen", c.SiteListen,
+		"the address that the site's other nodes connect to, with mutual TLS; closed unless a site is set")
+	flags.StringVar(&c.SiteCAFile, "site-ca-file", c.SiteCAFile,
+		"the CA that signs the nodes' client certificates, where it is not the kubeconfig's")
 	flags.StringSliceVar(&c.CheckIgnore, "check-ignore", c.CheckIgnore,
 		"the codes of problems that holdfast check and its gauge leave out")
 	flags.StringVar(&c.ContainerRuntimeEndpoint, "container-runtime-endpoint", c.ContainerRuntimeEndpoint,

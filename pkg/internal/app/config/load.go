@@ -51,7 +51,16 @@ func Load(path string, given *pflag.FlagSet) (*Config, error) {
 	// A scope implies pod access, unless that is explicitly turned off. The file cannot turn off what a flag implies.
 	turnedOff := c.flagged["pod-access"] || c.keys["podAccess"] && !c.flagged["pod-access-scope"]
 	c.PodAccess = c.PodAccess || c.PodAccessScope != "" && !turnedOff
+	c.SitePeers, c.SiteLabel = splitList(c.SitePeers), strings.TrimSpace(c.SiteLabel)
 	return c, c.validate()
+}
+
+// splitList splits each entry at commas and spaces, since a file's entry may hold a list as a flag's does.
+func splitList(entries []string) (words []string) {
+	for _, entry := range entries {
+		words = append(words, strings.Fields(strings.ReplaceAll(entry, ",", " "))...)
+	}
+	return words
 }
 
 // read sets the values that the file gives. Relative paths in it start from its own folder.
@@ -90,7 +99,7 @@ func (c *Config) read(path string) error {
 	if c.Kind != "" && c.Kind != Kind {
 		return fmt.Errorf("kind: %q is not supported; set it to %s", c.Kind, Kind)
 	}
-	paths := []*string{&c.Kubeconfig, &c.StateDir, &c.EncryptionKeyFile, &c.KubeletRootDir}
+	paths := []*string{&c.Kubeconfig, &c.StateDir, &c.EncryptionKeyFile, &c.KubeletRootDir, &c.SiteCAFile}
 	for i := range c.ClientKubeconfigs {
 		paths = append(paths, &c.ClientKubeconfigs[i])
 	}

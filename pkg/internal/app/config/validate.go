@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
 )
@@ -49,6 +50,8 @@ func (c *Config) validate() error {
 			checkRuntimeEndpoint(c.ContainerRuntimeEndpoint)),
 		c.FieldError("kubelet-root-dir", "kubeletRootDir", failIf(c.KubeletRootDir == "", "it is empty; name a folder")),
 		c.FieldError("pod-access-address", "podAccessAddress", checkPodAddress(c.PodAccessAddress)),
+		c.FieldError("site-label", "siteLabel", checkLabelKey(c.SiteLabel)),
+		c.FieldError("site-listen", "siteListen", checkSiteListen(c.SiteListen)),
 		c.FieldError("log-level", "logLevel", OneOf(c.LogLevel, "debug", "info", "warn", "error")),
 		c.FieldError("log-format", "logFormat", OneOf(c.LogFormat, "text", "json")),
 	)
@@ -125,6 +128,20 @@ func checkPodAddress(address string) error {
 	parsed, err := netip.ParseAddrPort(address)
 	return failIf(err != nil || !parsed.Addr().Is4() || !parsed.Addr().IsLinkLocalUnicast() || parsed.Port() == 0,
 		fmt.Sprintf("%q is no link-local IPv4 address; write it as 169.254.X.Y:PORT", address))
+}
+
+func checkLabelKey(key string) error {
+	if name, _, hasValue := strings.Cut(key, "="); hasValue {
+		return fmt.Errorf("%q has a value; give only the key, %q: the value is read from this node's own label", key, name)
+	}
+	return failIf(key != "" && len(validation.IsQualifiedName(key)) > 0,
+		fmt.Sprintf("%q is no label key; write one such as example.com/site", key))
+}
+
+func checkSiteListen(address string) error {
+	_, port, _ := net.SplitHostPort(address)
+	return cmp.Or(checkAddress(address), failIf(strings.Trim(port, "0") == "",
+		fmt.Sprintf("%q has no fixed port for the other nodes to find; write it as IP:PORT", address)))
 }
 
 func checkRuntimeEndpoint(endpoint string) error {

@@ -18,7 +18,7 @@ import (
 // control returns what the admin socket gives access to.
 func (d *daemon) control() admin.Control {
 	return admin.Control{
-		Status: d.status,
+		Status: d.statusWithNames,
 		Check: func(ctx context.Context) check.Report {
 			d.Cache.Flush(ctx)
 			return d.lastCheck.refresh(ctx, d.check)
@@ -39,10 +39,21 @@ func (d *daemon) control() admin.Control {
 	}
 }
 
+// status is what the admin port shows, so it names no Node.
 func (d *daemon) status() status.Status {
+	s := d.statusWithNames()
+	if s.Site != nil {
+		for i := range s.Site.Peers {
+			s.Site.Peers[i].Name = ""
+		}
+	}
+	return s
+}
+
+func (d *daemon) statusWithNames() status.Status {
 	s := status.Status{
 		Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(),
-		Certificates: d.Identities.Certificates(),
+		Certificates: d.Identities.Certificates(), Site: d.siteStatus(),
 	}
 	if d.Guard.Foreign() && s.Cache.Problem == "" {
 		s.Cache.Problem = "the cache was made under another CA, " +

@@ -24,7 +24,7 @@ func (d *daemon) checker() check.Checker {
 
 // check is `holdfast check`. It decodes every pod, reads every list that a start needs, and asks the container runtime.
 func (d *daemon) check(ctx context.Context) check.Report {
-	return d.checker().Run(ctx, d.status(), d.Cache.Entries())
+	return d.checker().Run(ctx, d.statusWithNames(), d.Cache.Entries())
 }
 
 // checkMaxAge is how long scrapes reuse the result of a check. It is well above the usual scrape intervals, and well

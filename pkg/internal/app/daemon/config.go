@@ -18,7 +18,7 @@ import (
 )
 
 // LoadConfig is config.Load, followed by the checks that only the parts themselves can make: that the servers can be
-// used, and that the named rewrites, check codes and controllers exist.
+// used, and that the named rewrites, check codes and controllers exist, and that a site can work.
 func LoadConfig(path string, given *pflag.FlagSet) (*config.Config, error) {
 	c, err := config.Load(path, given)
 	if err != nil {
@@ -31,6 +31,7 @@ func LoadConfig(path string, given *pflag.FlagSet) (*config.Config, error) {
 		c.FieldError("rewrites", "rewrites", rewritesErr),
 		c.FieldError("check-ignore", "checkIgnore", checkCodes(c.CheckIgnore)),
 		c.FieldError("controllers", "controllers", controllersErr),
+		loadSite(c),
 	)
 }
 

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
@@ -10,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/sitelabel"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
@@ -24,6 +26,7 @@ func (d *daemon) controllers() []controller.Registration {
 		{Name: outbox.Name, Phase: controller.BeforeServing, Init: d.needingStore(d.newOutbox)},
 		{Name: gc.Name, Phase: controller.AfterServing, Init: d.needingStore(d.newGC)},
 		{Name: policy.Name, Phase: controller.AfterServing, Init: d.newPolicy},
+		{Name: sitelabel.Name, Phase: controller.AfterServing, Init: d.newSiteLabel},
 	}
 }
 
@@ -56,6 +59,17 @@ func (d *daemon) newPolicy(ctx context.Context) (controller.Interface, bool, err
 		LabelsMaxAge: min(d.Config.VerifyInterval.Duration, 10*time.Minute),
 	})
 	return c, err == nil, err
+}
+
+func (d *daemon) newSiteLabel(context.Context) (controller.Interface, bool, error) {
+	if d.Config.SiteLabel == "" {
+		return nil, false, nil
+	}
+	_, port, _ := net.SplitHostPort(d.Config.SiteListen)
+	return sitelabel.New(sitelabel.Options{
+		Client: d.Client, Own: d.Identities.Own, Link: checkedLink{d.Pool, d.Guard}, NodeName: d.NodeName,
+		Label: d.Config.SiteLabel, Port: port, SetNodes: d.site.SetNodes, Log: d.Log,
+	}), true, nil
 }
 
 // controllerNames returns the names that --controllers accepts.

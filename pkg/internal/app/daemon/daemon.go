@@ -28,6 +28,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/site"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
@@ -57,7 +58,9 @@ type daemon struct {
 	rewriter  *rewrite.Rewriter
 	overlay   *endpoints.Overlay
 	csiNode   *csinode.Guard
-	manager   *controller.Manager
+	// site is nil unless one is set.
+	site    *site.Site
+	manager *controller.Manager
 	// proxy is set before any listener serves.
 	proxy     *proxy.Proxy
 	lastCheck checkCache
@@ -85,12 +88,16 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	siteCA, err := siteAuthority(c, keyring, log)
+	if err != nil {
+		return err
+	}
 	authority, err := pki.Open(c.StateDir)
 	if err != nil {
 		return err
 	}
 	for {
-		d := wire(c, u, keyring, authority, log)
+		d := wire(c, u, keyring, authority, siteCA, log)
 		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
 			return err
 		}
@@ -110,7 +117,8 @@ func storeOptions(c *config.Config, log *slog.Logger) store.Options {
 
 // wire builds the parts of one run. It starts none of them.
 func wire(
-	c *config.Config, u upstreamConfig, keyring *identity.Keyring, authority *pki.Authority, log *slog.Logger,
+	c *config.Config, u upstreamConfig, keyring *identity.Keyring, authority *pki.Authority, siteCA func() []byte,
+	log *slog.Logger,
 ) *daemon {
 	d := &daemon{
 		Config: c, Log: log, NodeName: nodeName(c, keyring),
@@ -142,6 +150,7 @@ func wire(
 	d.Guard.OnChecked(d.Replayer.Writes.RemoveUnconfirmed)
 
 	d.wireRewrites()
+	d.wireSite(siteCA)
 
 	d.Cache.SetOnline(true)
 	d.Pool.OnReconnect(d.Guard.Reconnected)
@@ -164,6 +173,9 @@ func (d *daemon) reset() {
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
 	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {
 		events.Discard()
+	}
+	if d.site != nil {
+		d.site.Reset()
 	}
 }
 

@@ -17,7 +17,7 @@ func (d *daemon) wireRewrites() {
 	overlay := endpoints.Options{
 		Store: d.Store, Cache: d.Cache, NodeName: d.NodeName, BootID: endpoints.BootID(), Changed: d.rewriter.Notify,
 		OnlyProbes: !on[rewrite.LocalEndpoints],
-		Site:       false,
+		Site:       d.Config.HasSite(),
 	}
 	if on[rewrite.ReachableEndpoints] {
 		overlay.Dial = new(net.Dialer).DialContext

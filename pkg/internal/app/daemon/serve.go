@@ -131,6 +131,11 @@ func (d *daemon) serve(ctx context.Context) error {
 		return err
 	}
 	endpoints, err := d.endpoints(ctx)
+	if err == nil && d.site != nil {
+		var stopSite func()
+		stopSite, err = d.startSite(ctx)
+		defer stopSite()
+	}
 	if err != nil {
 		for _, e := range endpoints {
 			_ = e.listener.Close()

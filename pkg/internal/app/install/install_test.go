@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 )
 
@@ -84,6 +85,36 @@ func TestInstallRestartsOnlyWhatChanged(t *testing.T) {
 				t.Fatalf("want the new binary and no other:\n%s", m.state())
 			}
 		})
+	}
+}
+
+// putSiteCA writes a new CA, and the settings of a site that uses it.
+func (m *machine) putSiteCA(path string) (bundle string) {
+	authority, err := pki.Open(m.t.TempDir())
+	m.must(err)
+	m.put(path, string(authority.PEM))
+	m.configure("sitePeers: [till]\nsiteLabel: site\nsiteListen: 127.0.0.1:9\nsiteCAFile: " + m.paths.join(path))
+	return string(authority.PEM)
+}
+
+func TestTheServiceGetsTheSitesSettings(t *testing.T) {
+	m := installed(t)
+	// Under the DaemonSet, the node does not have the config file's folder.
+	for _, paths := range [][2]string{
+		{"etc/kubernetes/nodes.crt", "etc/kubernetes/nodes.crt"},
+		{"etc/holdfast/nodes.crt", "opt/holdfast/site-ca.crt"},
+		{"etc/holdfast/nodes.crt", "opt/holdfast/site-ca.crt"},
+	} {
+		m.restarts = nil
+		bundle := m.putSiteCA(paths[0])
+		m.must(m.install())
+		m.requireRestarts(holdfastUnit)
+		c, err := m.served()
+		m.must(err)
+		got := fmt.Sprintln(c.SitePeers, c.SiteLabel, c.SiteListen, c.SiteCAFile)
+		if want := "[till:10269] site 127.0.0.1:9 " + m.paths.join(paths[1]) + "\n"; got != want || m.read(paths[1]) != bundle {
+			t.Fatalf("the service has %q, want %q with the latest CA", got, want)
+		}
 	}
 }
 
@@ -233,6 +264,9 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"config.yaml: controllers":  func(m *machine) { m.configure("controllers: [unknown]") },
 		"config.yaml: checkIgnore":  func(m *machine) { m.configure("checkIgnore: [unknown]") },
 		"config.yaml: serverAddrs":  func(m *machine) { m.configure("serverAddrs: [http://a]") },
+		"config.yaml: sitePeers":    func(m *machine) { m.configure("sitePeers: [10.0.0]") },
+		"config.yaml: siteCAFile":   func(m *machine) { m.configure("siteCAFile: missing.crt") },
+		"service cannot see /root":  func(m *machine) { m.putSiteCA("root/ca.crt") },
 		"kubeconfig: kubelet uses":  func(m *machine) { m.configure("kubeconfig: /other.conf") },
 		"cannot go into a systemd":  func(m *machine) { m.configure(`stateDir: "/a\nExecStartPre=/b"`) },
 		"no route to host":          func(m *machine) { m.offline = true },

@@ -27,6 +27,9 @@ func (p paths) record() string { return p.home("record.json") }
 // upstreamCopy is the kubeconfig that Holdfast uses if kubelet's has its certificate inline.
 func (p paths) upstreamCopy() string { return p.home("upstream.conf") }
 
+// siteCACopy is the site's CA, if the operator put it beside the config file.
+func (p paths) siteCACopy() string { return p.home("site-ca.crt") }
+
 // version is the path of one binary. Each has its own folder, so that the previous one is still there for a rollback.
 func (p paths) version(digest string) string { return p.home("versions", digest, "holdfast") }
 

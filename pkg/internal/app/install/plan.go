@@ -65,6 +65,11 @@ func (in *Installer) plan(ctx context.Context) (*setup, error) {
 		c.Kubeconfig = p.upstreamCopy()
 		s.Service = []file{{Path: c.Kubeconfig, Content: generated + string(upstream), Mode: 0o600}}
 	}
+	siteCA, err := planSiteCA(p, c)
+	if err != nil {
+		return nil, c.FieldError("site-ca-file", "siteCAFile", err)
+	}
+	s.Service = append(s.Service, siteCA...)
 	s.Version, err = digestOfFile(in.program)
 	if err != nil {
 		return nil, err

@@ -31,6 +31,9 @@ ReadWritePaths=%[3]s
 	if c.PodAccess {
 		text += "CapabilityBoundingSet=CAP_NET_ADMIN\nRestrictAddressFamilies=AF_NETLINK\n"
 	}
+	if c.SiteCAFile != "" {
+		text += "\n[Unit]\nRequiresMountsFor=" + quote(c.SiteCAFile) + "\n"
+	}
 	return text
 }
 

@@ -80,6 +80,19 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("certificate_expiry_timestamp_seconds", "When a client certificate that Holdfast uses expires.",
 			float64(certificate.NotAfter.Unix()), "kubeconfig", certificate.Kubeconfig)
 	}
+	if s.Site == nil {
+		return
+	}
+	peers := map[status.PeerState]float64{status.PeerConnected: 0, status.PeerSilent: 0, status.PeerUnknown: 0}
+	for _, peer := range s.Site.Peers {
+		peers[peer.State]++
+	}
+	for state, count := range peers {
+		gauge("site_peers", "The site's other nodes: connected, silent, or unknown if they have never reported.",
+			count, "state", string(state))
+	}
+	gauge("site_label_failing", "1 while the Nodes that share the site's label cannot be found.",
+		oneIf(s.Site.LabelProblem != nil))
 }
 
 func oneIf(b bool) float64 {

@@ -97,7 +97,10 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 	}
 	kubeProxy := r.checkKubeProxy()
 	if stored {
-		r.checkServices(node, kubeProxy)
+		r.checkServices(node, kubeProxy, s.Site)
+	}
+	if s.Site != nil {
+		r.checkSite(*s.Site)
 	}
 	r.checkHostPrograms(ctx)
 	for _, conflict := range s.Conflicts {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -294,6 +295,38 @@ endpoints: [{nodeName: here}]`))
 	const warning = "warning remote-service: no endpoint on this node"
 	problems := f.want(warning, warning).Problems
 	if problems[0].Subject != "service kube-system/dns" || problems[1].Subject != "service ns/remote" {
+		t.Errorf("the problems are %q", problems)
+	}
+}
+
+func TestAServiceOnAPeerIsNotWarnedOf(t *testing.T) {
+	f := newFixture(t)
+	f.setPod("{}")
+	f.list(nodetest.Kubelet, request.Core("services"), "Service",
+		nodetest.Parse[corev1.Service](t, "{metadata: {namespace: ns, name: stock}, spec: {selector: {app: there}}}"))
+	f.list(kubeProxy, endpointSlices, "EndpointSlice", nodetest.Parse[discoveryv1.EndpointSlice](t, `
+metadata: {namespace: ns, name: a, labels: {kubernetes.io/service-name: stock}}
+endpoints: [{nodeName: far}, {nodeName: near}]`))
+	f.status.Site = &status.Site{Peers: []status.Peer{{Name: "other", State: status.PeerConnected}}}
+	if cure := f.want("warning remote-service: depends on a node that is no peer").Problems[0].Cure; !strings.Contains(cure, "--site-peer") {
+		t.Errorf("the cure is %q", cure)
+	}
+	f.status.Site.Peers[0].Name = "near"
+	f.want()
+}
+
+func TestPeersThatAreNotHeardAndAnUnresolvedLabelAreWarnedOf(t *testing.T) {
+	f := newFixture(t)
+	f.status.Site = &status.Site{
+		Label: "site", LabelProblem: &status.LabelProblem{Reason: "this node has no such label", Cure: "label it"},
+		Peers: []status.Peer{
+			{Name: "a", Address: "127.0.0.1:1", State: status.PeerConnected},
+			{Name: "b", Address: "127.0.0.1:2", State: status.PeerSilent, Reason: "refused"},
+			{Address: "127.0.0.1:3", State: status.PeerUnknown},
+		},
+	}
+	problems := f.want("warning site-label: no such label", "warning site-peer: is silent (refused)", "warning site-peer: has never reported,").Problems
+	if problems[1].Subject != "peer b 127.0.0.1:2" || problems[2].Subject != "peer 127.0.0.1:3" {
 		t.Errorf("the problems are %q", problems)
 	}
 }

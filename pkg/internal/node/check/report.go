@@ -40,12 +40,15 @@ const (
 	StartWrite    Code = "start-write"
 	Lease         Code = "lease"
 	RemoteService Code = "remote-service"
+	SitePeer      Code = "site-peer"
+	SiteLabel     Code = "site-label"
 )
 
 // Codes lists them all.
 var Codes = []Code{
 	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
 	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
+	SitePeer, SiteLabel,
 }
 
 // IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.

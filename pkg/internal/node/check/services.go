@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/addon"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 var endpointSlices = request.Resource{Group: discoveryv1.GroupName, Version: "v1", Plural: "endpointslices"}
@@ -23,9 +24,14 @@ var endpointSlices = request.Resource{Group: discoveryv1.GroupName, Version: "v1
 // maxRemoteServices bounds the warnings about Services.
 const maxRemoteServices = 10
 
-// checkServices warns of Services that have no endpoint on this node. It looks only at the cluster's DNS and at the
-// namespaces of this node's applications: a large cluster has thousands of others, which this node is unlikely to call.
-func (r *run) checkServices(node workload.Node, kubeProxy cache.Client) {
+// checkServices warns of Services that have no endpoint on this node or on a peer. It looks only at the cluster's DNS
+// and at the namespaces of this node's applications: a large cluster has thousands of others, which this node is
+// unlikely to call.
+func (r *run) checkServices(node workload.Node, kubeProxy cache.Client, site *status.Site) {
+	inSite := func(name string) bool {
+		return name == r.Node ||
+			site != nil && slices.ContainsFunc(site.Peers, func(peer status.Peer) bool { return peer.Name == name })
+	}
 	namespaces := map[string]bool{}
 	for _, pod := range node.Pods {
 		if addon.RoleOf(pod) == "" && pod.Namespace != metav1.NamespaceSystem {
@@ -48,17 +54,18 @@ func (r *run) checkServices(node workload.Node, kubeProxy cache.Client) {
 		isDNS := slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == 53 })
 		// A Service with no selector and no endpoint on a node leads out of the cluster.
 		inCluster := len(service.Spec.Selector) > 0 || len(nodesOf[name]) > 0
-		isLocal := slices.Contains(nodesOf[name], r.Node) || selectsAny(service, node.Pods)
-		if (namespaces[service.Namespace] || isDNS) && inCluster && !isLocal {
+		isNear := slices.ContainsFunc(nodesOf[name], inSite) || selectsAny(service, node.Pods)
+		if (namespaces[service.Namespace] || isDNS) && inCluster && !isNear {
 			remote = append(remote, name.String())
 		}
 	}
 	for i, name := range remote[:min(len(remote), maxRemoteServices)] {
-		message := "it has no endpoint on this node, so offline it works only while another node's pods can be reached"
+		message := "it has no endpoint on this node or on a peer, so offline it depends on a node that is no peer"
 		if i == maxRemoteServices-1 && len(remote) > maxRemoteServices {
 			message += fmt.Sprintf("; %d more Services are like it", len(remote)-maxRemoteServices)
 		}
-		r.add(Warning, RemoteService, "service "+name, message, "run a replica here, if this node's pods call it")
+		r.add(Warning, RemoteService, "service "+name, message, "if this node's pods call it, run a replica here, "+
+			"or make a node on this LAN that has one a peer, with --site-peer or --site-label")
 	}
 }
 

@@ -17,6 +17,8 @@ type Status struct {
 	Cache        Cache         `json:"cache"`
 	Conflicts    []Conflict    `json:"conflicts"`
 	Certificates []Certificate `json:"certificates"`
+	// Site is nil unless one is set.
+	Site *Site `json:"site,omitempty"`
 }
 
 // Server is the state of one API server.
@@ -86,3 +88,42 @@ type Certificate struct {
 	Kubeconfig string    `json:"kubeconfig"`
 	NotAfter   time.Time `json:"notAfter"`
 }
+
+// Site is the state of the other nodes that this one exchanges reports with.
+type Site struct {
+	Listen string `json:"listen"`
+	// Label is the key that the site's Nodes are found by, and LabelProblem says why they cannot be.
+	Label        string        `json:"label,omitempty"`
+	LabelProblem *LabelProblem `json:"labelProblem,omitempty"`
+	Peers        []Peer        `json:"peers"`
+}
+
+// LabelProblem is what keeps a site's label from being resolved to Nodes.
+type LabelProblem struct {
+	Reason string `json:"reason"`
+	Cure   string `json:"cure"`
+}
+
+// Peer is another node of the site.
+type Peer struct {
+	// Name is the one exception to the package's rule. It is given only on the admin socket, which is root's.
+	Name    string    `json:"name,omitempty"`
+	Address string    `json:"address"`
+	State   PeerState `json:"state"`
+	Since   time.Time `json:"since"`
+	Reason  string    `json:"reason,omitempty"`
+	// Synced is set if the peer said that upstream's endpoints are right for its pods, which Pods counts.
+	Synced bool `json:"synced"`
+	Pods   int  `json:"pods"`
+}
+
+// PeerState says whether a peer is being heard.
+type PeerState string
+
+// The states.
+const (
+	PeerConnected PeerState = "connected"
+	// PeerSilent has reported before, and PeerUnknown never has.
+	PeerSilent  PeerState = "silent"
+	PeerUnknown PeerState = "unknown"
+)
