@@ -120,7 +120,9 @@ func TestRoundRobinStartsFromTheNodesName(t *testing.T) {
 func TestFailoverToALaggingServerLosesNothing(t *testing.T) {
 	f := prepare(t, shared)
 	toEtcd := f.newLink(&env.APIServer{Addr: strings.TrimPrefix(shared.Etcd.URL(), "http://")})
-	lagging, err := shared.AddAPIServer("--etcd-servers-overrides=/configmaps#http://" + toEtcd.Addr())
+	// The server must stay ready while it lags. It repeats its last verdict on etcd for half of these timeouts.
+	lagging, err := shared.AddAPIServer("--etcd-servers-overrides=/configmaps#http://"+toEtcd.Addr(),
+		"--etcd-healthcheck-timeout=1h", "--etcd-readycheck-timeout=1h")
 	check(t, err)
 	t.Cleanup(lagging.Kill)
 	second := f.addServer(lagging)
