@@ -31,9 +31,14 @@ type state struct {
 	// Rebooted is set while upstream's endpoints may date from before the boot.
 	Rebooted bool `json:"rebooted,omitempty"`
 	// Active is set from the start of an outage until upstream's endpoints have caught up after it.
-	Active bool                   `json:"engaged,omitempty"`
-	Pods   map[types.UID]localPod `json:"pods,omitempty"`
+	Active bool `json:"engaged,omitempty"`
+	// Pods has a status that upstream accepted for lingerFor even with no outage, since one may begin before the
+	// endpoints have followed, and kubelet will not send it again.
+	Pods map[types.UID]localPod `json:"pods,omitempty"`
 }
+
+// isSteady is true for most of a node's life. Changes to the state are then not worth a write to the disk.
+func (s *state) isSteady() bool { return !s.Active && !s.Rebooted }
 
 // localPod is the last status that kubelet reported for one of this node's pods.
 type localPod struct {
@@ -51,6 +56,8 @@ func (o *Overlay) loadState() {
 		// A cache with no record of its boot may be from an earlier one.
 		s = state{BootID: o.options.BootID, Rebooted: found || o.options.Cache.Status().Views > 0}
 		o.table.Put(rowKey, s)
+	} else if s.isSteady() {
+		s.Pods = nil
 	}
 	o.current.Store(&s)
 }
@@ -74,7 +81,9 @@ func (o *Overlay) update(change func(*state) bool) {
 	changed := change(&next)
 	if changed {
 		o.current.Store(&next)
-		o.table.Put(rowKey, next)
+		if !previous.isSteady() || !next.isSteady() {
+			o.table.Put(rowKey, next)
+		}
 	}
 	o.mu.Unlock()
 	o.reporter.wake.Send()
@@ -89,8 +98,8 @@ func (o *Overlay) update(change func(*state) bool) {
 	}
 }
 
-// podsChangedSince returns the UIDs of the pods whose endpoints may be edited differently. Pods leave the state only
-// when the overlay ends.
+// podsChangedSince returns the UIDs of the pods whose endpoints may be edited differently. No pod leaves an active
+// state.
 func (s *state) podsChangedSince(previous *state) (uids []string) {
 	for uid, pod := range s.Pods {
 		if was, known := previous.Pods[uid]; !known || was.Synced != pod.Synced || !was.equal(pod.PodStatus) {
@@ -104,8 +113,7 @@ func (s *state) podsChangedSince(previous *state) (uids []string) {
 func (s *state) beginOutage() {
 	// The control plane may undo a status that it accepted just before the outage.
 	for uid, pod := range s.Pods {
-		pod.accepted = time.Time{}
-		s.Pods[uid] = pod
+		s.Pods[uid] = localPod{PodStatus: pod.PodStatus}
 	}
 	s.Active = true
 }
@@ -125,12 +133,10 @@ func (o *Overlay) Refused(kubelet cache.Client, query request.Query, patch []byt
 
 // Accepted learns from upstream's answer to a status patch.
 func (o *Overlay) Accepted(answer wire.Item) {
-	if s := o.current.Load(); !s.Active && !s.Rebooted {
-		return
-	}
 	pod := &corev1.Pod{}
 	if err := scheme.Decode(answer, pod); err == nil {
 		o.learn(pod, true)
+		o.wake.Send()
 	}
 }
 
@@ -171,8 +177,7 @@ func (s *state) release(taken []netip.Addr) {
 func (o *Overlay) pinReadyPods() {
 	o.update(func(s *state) bool {
 		for _, pod := range o.cached.localPods() {
-			previous, known := s.Pods[pod.uid]
-			if pod.status.Ready && (previous.Synced || !known && !s.Rebooted) {
+			if _, known := s.Pods[pod.uid]; pod.status.Ready && !known && !s.Rebooted {
 				s.Pods[pod.uid] = localPod{PodStatus: pod.status}
 			}
 		}
@@ -180,10 +185,10 @@ func (o *Overlay) pinReadyPods() {
 	})
 }
 
-// expire marks the pods that upstream has had time to catch up with. It empties the state when no other pod is left, or
+// expire marks the pods that upstream has had time to catch up with. It ends the edits when no other pod is left, or
 // after lingerFor. After a reboot only the latter applies, since there may be pods that kubelet has yet to report.
 func (o *Overlay) expire(s *state) bool {
-	if o.onlineSince.IsZero() || !s.Active && !s.Rebooted {
+	if o.onlineSince.IsZero() {
 		return false
 	}
 	changed, waiting := false, s.Rebooted
@@ -195,8 +200,10 @@ func (o *Overlay) expire(s *state) bool {
 		waiting = waiting || !pod.Synced
 	}
 	if !waiting || time.Since(o.onlineSince) > lingerFor {
-		*s = state{BootID: s.BootID}
-		return true
+		wasSteady, count := s.isSteady(), len(s.Pods)
+		s.Active, s.Rebooted = false, false
+		maps.DeleteFunc(s.Pods, func(_ types.UID, pod localPod) bool { return time.Since(pod.accepted) > lingerFor })
+		return changed || !wasSteady || len(s.Pods) < count
 	}
 	return changed
 }

@@ -105,3 +105,22 @@ func TestOverlayEndsOnlyOnline(t *testing.T) {
 		})
 	})
 }
+
+func TestAStatusThatWasAcceptedJustBeforeTheCutStands(t *testing.T) {
+	withNode(t, func(n *testNode) {
+		n.setPods(readyPod("a", "10.0.0.1"), readyPod("b", "10.0.0.2"))
+		n.publish("a here 10.0.0.1", "b here 10.0.0.2")
+		n.learn(unreadyPod(), true)
+		n.learn(readyPod("b", "10.0.0.8"), true)
+		n.wantReady("a@10.0.0.1", "b@10.0.0.2")
+		n.cut()
+		n.wantReady("b@10.0.0.8")
+
+		n.SetOnline(true)
+		n.learn(readyPod("a", "10.0.0.1"), true)
+		time.Sleep(2 * lingerFor)
+		if pods := n.current.Load().Pods; len(pods) > 0 {
+			t.Fatalf("it still remembers %v", pods)
+		}
+	})
+}

@@ -119,12 +119,15 @@ func (o *Overlay) SetOnline(online bool) {
 func (o *Overlay) Run(ctx context.Context) {
 	var background sync.WaitGroup
 	defer background.Wait()
+	defer o.peers.save()
 	if o.options.Site {
 		background.Go(func() { o.keepReporting(ctx) })
 	}
 	if o.options.Dial != nil {
 		background.Go(func() { o.keepProbing(ctx) })
 	}
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
 	for {
 		o.mu.Lock()
 		pin, online := o.pinDue, !o.onlineSince.IsZero()
@@ -137,9 +140,10 @@ func (o *Overlay) Run(ctx context.Context) {
 			o.grace.pin(o.cached.slices.all(), o.options.NodeName())
 		}
 		var tick <-chan time.Time
-		if online && (o.isActive() || o.current.Load().Rebooted) {
-			tick = time.After(time.Second)
-		} else if online {
+		if s := o.current.Load(); online && (o.isActive() || s.Rebooted || len(s.Pods) > 0) {
+			tick = ticker.C
+		}
+		if !o.isActive() {
 			o.cached.services.clear()
 			o.cached.slices.clear()
 		}

@@ -15,7 +15,8 @@ type peers struct {
 	grace   *gracePeriod
 	bootID  string
 	changed func(inputs ...string)
-	// table has the reports that are in force, so that a restart of Holdfast shows clients no change.
+	// table carries the reports from a clean stop to the next start, so that a restart shows clients no change. To
+	// write each report as it comes would wear the disk.
 	table *store.Table[storedReport]
 	// inForce has every peer, with nil for one about whose pods upstream is believed. The map is replaced, not changed.
 	inForce atomic.Pointer[map[string]*Report]
@@ -45,25 +46,32 @@ func newPeers(options Options, grace *gracePeriod) *peers {
 		table: store.NewTable[storedReport](options.Store, "peer-reports"), byName: map[string]peer{},
 	}
 	inForce := map[string]*Report{}
-	var outdated []string
+	var stored []string
 	p.table.Load(func(name string, row storedReport) {
+		stored = append(stored, name)
 		if options.Site && row.BootID == p.bootID {
 			p.byName[name], inForce[name] = peer{report: &row.Report}, &row.Report
-		} else {
-			outdated = append(outdated, name)
 		}
 	})
-	for _, name := range outdated {
+	for _, name := range stored {
 		p.table.Delete(name)
 	}
 	p.inForce.Store(&inForce)
 	return p
 }
 
+func (p *peers) save() {
+	for name, report := range *p.inForce.Load() {
+		if report != nil {
+			p.table.Put(name, storedReport{*report, p.bootID})
+		}
+	}
+}
+
 // SetPeers names the nodes of the site that have ever reported, and forgets any other.
 func (o *Overlay) SetPeers(names []string) {
-	// The peers may have rebooted with this node, and their pods' old addresses may now be other pods'.
-	unheard := peer{report: &Report{Synced: true, Partial: !o.current.Load().Rebooted}}
+	// Offline, a peer has no ready pod until it is heard: it may have rebooted, and given their addresses to others.
+	unheard := peer{report: &Report{Synced: true}}
 	o.updatePeers(func(byName map[string]peer) {
 		maps.DeleteFunc(byName, func(name string, _ peer) bool { return !slices.Contains(names, name) })
 		for _, name := range names {
@@ -122,13 +130,7 @@ func (p *peers) update(change func(map[string]peer)) {
 	var inputs []string
 	for name, report := range next {
 		if report != nil && report != previous[name] {
-			p.table.Put(name, storedReport{*report, p.bootID})
 			inputs = append(inputs, nodeInput(name))
-		}
-	}
-	for name, report := range previous {
-		if report != nil && next[name] == nil {
-			p.table.Delete(name)
 		}
 	}
 	p.mu.Unlock()
