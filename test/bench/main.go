@@ -30,9 +30,9 @@ type build struct{ name, path string }
 
 var mediaTypes = map[string]string{"protobuf": "application/vnd.kubernetes.protobuf", "json": "application/json"}
 
-const listsSuite, oneObjectSuite = "lists", "one-object"
+const listsSuite, oneObjectSuite, siteSuite = "lists", "one-object", "site"
 
-var suites = map[string]func(*workload) error{listsSuite: lists, oneObjectSuite: oneObject}
+var suites = map[string]func(*workload) error{listsSuite: lists, oneObjectSuite: oneObject, siteSuite: fullSite}
 
 const isolatedVariable = "HOLDFAST_BENCH_ISOLATED"
 
@@ -54,7 +54,7 @@ func main() {
 	flag.IntVar(&o.updates, "updates", 2_000, "updates on the watch")
 	flag.IntVar(&o.rounds, "rounds", 3, "rounds, of which the median is shown")
 	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
-	flag.StringVar(&o.suites, "suites", listsSuite+","+oneObjectSuite, "what to measure")
+	flag.StringVar(&o.suites, "suites", listsSuite+","+oneObjectSuite+","+siteSuite, "what to measure")
 	flag.DurationVar(&o.idle, "idle", 0, "measure only Holdfast's own traffic, for this long")
 	flag.Parse()
 	o.builds = slices.Insert(o.builds, 0, build{holdfastName, o.holdfast})
@@ -99,7 +99,7 @@ func benchmark(o options) error {
 	fmt.Printf("%d objects, %d updates, median of %d; %d cores, %s\n", o.objects, o.updates, o.rounds, runtime.NumCPU(), runtime.Version())
 	for name := range strings.SplitSeq(o.suites, ",") {
 		if suites[name] == nil {
-			return fmt.Errorf("-suites: %q is neither %s nor %s", name, listsSuite, oneObjectSuite)
+			return fmt.Errorf("-suites: %q is not %s, %s or %s", name, listsSuite, oneObjectSuite, siteSuite)
 		}
 		if err := onNewCluster(o, suites[name]); err != nil {
 			return err

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"log"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,197 +15,238 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/kubernetes"
-	discoveryclient "k8s.io/client-go/kubernetes/typed/discovery/v1"
 
 	"github.com/holdfast-edge/holdfast/test/env"
 )
 
-const localPod = "local"
+const (
+	siteNodes, podsPerNode = 32, 110
+	// Each Service has one pod on each of so many nodes.
+	replicas     = 8
+	siteServices = siteNodes * podsPerNode / replicas
+	// With churn, one pod of each node changes its readiness in each turn.
+	siteTurn = 10 * time.Second
+)
 
-func serviceName(i int) string { return fmt.Sprintf("service-%06d", i) }
-func siteName(size int) string { return "among-" + strconv.Itoa(size) }
+// siteRows are the figures of one phase, idle or with churn.
+type siteRows struct{ cpu, traffic, disk, rss, anonymous row }
 
-// createSite fills a namespace with Services and their EndpointSlices. The first has the node's pod behind it.
-func (w *workload) createSite(ctx context.Context, size int) error {
-	ns, core, create := siteName(size), w.admin.CoreV1(), metav1.CreateOptions{}
-	_, nsErr := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ns}}, create)
-	_, accountErr := core.ServiceAccounts(ns).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, create)
-	pod, podErr := core.Pods(ns).Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: localPod}, Spec: corev1.PodSpec{
-		NodeName: nodeName, Containers: []corev1.Container{{Name: "main", Image: "example.invalid/app"}},
-	}}, create)
-	if err := errors.Join(nsErr, accountErr, podErr); err != nil {
+func siteRowsOf(phase string) siteRows {
+	return siteRows{
+		row{phase + ": CPU", "ms/s"}, row{phase + ": LAN traffic", "KB/s"}, row{phase + ": written to disk", "KB/s"},
+		row{phase + ": RSS", "MB"}, row{phase + ": anonymous memory", "MB"},
+	}
+}
+
+// siteNode is an offline Holdfast. With no peers it has no site, and is what the other is compared with.
+type siteNode struct {
+	*follower
+	peers []*simulatedPeer
+}
+
+func (n *siteNode) column() string {
+	if n.peers == nil {
+		return n.name + " with no site"
+	}
+	return fmt.Sprintf("%s with %d peers", n.name, len(n.peers))
+}
+
+// fullSite measures what the largest site costs a node during an outage.
+func fullSite(w *workload) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	w.accept = mediaTypes["protobuf"]
+	if err := w.createSite(ctx); err != nil {
 		return err
+	}
+	var nodes []*siteNode
+	for _, b := range w.builds {
+		for _, peers := range []int{0, siteNodes - 1} {
+			subject, err := newSubject(w, b.name)
+			if err != nil {
+				return err
+			}
+			defer subject.close()
+			n := &siteNode{follower: &follower{subject: subject, size: siteServices}}
+			defer n.stopWatches()
+			if err := n.join(ctx, peers); err != nil {
+				return err
+			}
+			nodes = append(nodes, n)
+		}
+	}
+	time.Sleep(startUpSettles)
+
+	measured, idle, churn := results{}, siteRowsOf("Idle"), siteRowsOf("Churn")
+	for turn := range 2 * w.rounds {
+		log.Printf("site, turn %d", turn+1)
+		rows, work := idle, func(*siteNode) error { return nil }
+		if turn >= w.rounds {
+			rows, work = churn, func(n *siteNode) error { return n.churn(ctx, turn-w.rounds) }
+		}
+		var group errgroup.Group
+		figures := make([]map[row]float64, len(nodes))
+		for i, n := range nodes {
+			group.Go(func() (err error) {
+				figures[i], err = n.measure(rows, work)
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		for i, n := range nodes {
+			for at, value := range figures[i] {
+				measured[cell{at, n.column()}] = append(measured[cell{at, n.column()}], value)
+			}
+		}
+	}
+	printSite(nodes, measured, idle, churn)
+	return nil
+}
+
+func localPodName(pod int) string { return fmt.Sprintf("%s-%03d", localPod, pod) }
+
+func readyPatch(pod int, ready bool) []byte {
+	status := map[bool]corev1.ConditionStatus{true: corev1.ConditionTrue, false: corev1.ConditionFalse}[ready]
+	return fmt.Appendf(nil, `{"status":{"podIP":%q,"conditions":[{"type":"Ready","status":%q}]}}`, podIP(0, pod), status)
+}
+
+// createSite makes the node's own pods, and the Services and EndpointSlices of all the site's.
+func (w *workload) createSite(ctx context.Context) error {
+	ns := namespaceOf(siteServices)
+	if err := w.createNamespace(ctx, ns); err != nil {
+		return err
+	}
+	endpoints := make([][]discoveryv1.Endpoint, siteServices)
+	for i := range siteNodes * podsPerNode {
+		node, pod := i%siteNodes, i/siteNodes
+		name, uid := peerName(node), peerPodUID(node, pod)
+		if node == 0 {
+			created, err := w.createPod(ctx, ns, localPodName(pod))
+			if err == nil {
+				_, err = w.admin.CoreV1().Pods(ns).Patch(ctx, created.Name, types.StrategicMergePatchType, readyPatch(pod, true), metav1.PatchOptions{}, "status")
+			}
+			if err != nil {
+				return err
+			}
+			name, uid = nodeName, created.UID
+		}
+		endpoints[i/replicas] = append(endpoints[i/replicas], discoveryv1.Endpoint{
+			Addresses: []string{podIP(node, pod)}, NodeName: &name, Conditions: discoveryv1.EndpointConditions{Ready: new(true)},
+			TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: ns, Name: fmt.Sprintf("%s-%03d", name, pod), UID: uid},
+		})
 	}
 	var group errgroup.Group
 	group.SetLimit(32)
-	for i := range size {
-		endpoint := discoveryv1.Endpoint{
-			Addresses: []string{"10.244.0.1"}, NodeName: new("elsewhere"),
-			TargetRef: &corev1.ObjectReference{Kind: "Pod", Name: serviceName(i), UID: types.UID(serviceName(i))},
-		}
-		if i == 0 {
-			endpoint.NodeName, endpoint.TargetRef.UID = new(nodeName), pod.UID
-		}
-		group.Go(func() error {
-			_, serviceErr := core.Services(ns).Create(ctx, &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Name: serviceName(i)},
-				Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: map[string]string{"app": serviceName(i)}},
-			}, create)
-			_, err := w.admin.DiscoveryV1().EndpointSlices(ns).Create(ctx, &discoveryv1.EndpointSlice{
-				ObjectMeta: metav1.ObjectMeta{Name: serviceName(i), Labels: map[string]string{
-					discoveryv1.LabelServiceName: serviceName(i), discoveryv1.LabelManagedBy: "endpointslice-controller.k8s.io",
-				}},
-				AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{endpoint},
-			}, create)
-			return errors.Join(serviceErr, err)
-		})
+	for i := range endpoints {
+		group.Go(func() error { return w.createService(ctx, ns, serviceName(i), endpoints[i]...) })
 	}
 	return group.Wait()
 }
 
-// site is one Holdfast whose node follows one such namespace.
-type site struct {
-	*subject
-	size   int
-	client kubernetes.Interface
-	// steps counts the operations, so that each can differ from the last.
-	steps                    int
-	serviceWatch, sliceWatch watch.Interface
-}
-
-func (s *site) slices() discoveryclient.EndpointSliceInterface {
-	return s.client.DiscoveryV1().EndpointSlices(siteName(s.size))
-}
-
-// boot starts Holdfast, and has it store the node's pod and learn that the node may patch a slice.
-func (s *site) boot(ctx context.Context) (err error) {
-	if _, err := s.start("/api/v1/nodes/" + nodeName); err != nil {
+// join starts Holdfast and its peers, waits until they watch each other, and cuts the link.
+func (n *siteNode) join(ctx context.Context, peers int) error {
+	// The pods' addresses lead nowhere, so they are not to be probed.
+	n.argv = append(n.argv, "--rewrites", "*,-reachable-endpoints")
+	port, err := env.ReservePort()
+	if err != nil {
 		return err
 	}
-	config := s.endpoint.Config(s.w.node)
-	config.ContentType, config.UserAgent = mediaTypes["protobuf"], "kubelet/v1.34.3"
-	if s.client, err = kubernetes.NewForConfig(config); err != nil {
+	n.ports = append(n.ports, port)
+	for i := range peers {
+		p, err := startPeer(ctx, n.w, i+1)
+		if err != nil {
+			return err
+		}
+		n.peers = append(n.peers, p)
+		n.argv = append(n.argv, "--site-listen", port.Addr(), "--site-peer", p.listener.Addr().String())
+	}
+	if err := n.boot(ctx); err != nil {
 		return err
 	}
-	_, err = s.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName})
-	return errors.Join(err, s.patchNothing(ctx), s.follow(ctx))
-}
-
-// follow lists and watches the Services and the slices, as informers do.
-func (s *site) follow(ctx context.Context) error {
-	s.stopWatches()
-	services := s.client.CoreV1().Services(siteName(s.size))
-	serviceList, serviceErr := services.List(ctx, metav1.ListOptions{})
-	sliceList, sliceErr := s.slices().List(ctx, metav1.ListOptions{})
-	if err := errors.Join(serviceErr, sliceErr); err != nil {
-		return err
-	}
-	s.serviceWatch, serviceErr = services.Watch(ctx, metav1.ListOptions{ResourceVersion: serviceList.ResourceVersion})
-	s.sliceWatch, sliceErr = s.slices().Watch(ctx, metav1.ListOptions{ResourceVersion: sliceList.ResourceVersion})
-	return errors.Join(serviceErr, sliceErr)
-}
-
-func (s *site) stopWatches() {
-	for _, w := range []watch.Interface{s.serviceWatch, s.sliceWatch} {
-		if w != nil {
-			w.Stop()
+	for _, p := range n.peers {
+		if err := env.Poll(time.Minute, func() error { return p.watch(port.Addr()) }); err != nil {
+			return fmt.Errorf("a peer cannot watch Holdfast: %w", err)
 		}
 	}
+	return errors.Join(n.cut(ctx), n.follow(ctx))
 }
 
-func (s *site) cut(ctx context.Context) error {
-	s.link.Refuse()
-	return s.getPresent(ctx)
-}
-
-func (s *site) reconnect(ctx context.Context) error {
-	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-	return errors.Join(s.link.Restore(), env.Poll(time.Minute, func() error {
-		_, err := s.client.CoreV1().ConfigMaps(siteName(s.size)).Create(ctx, item(0), dryRun)
-		return err
-	}), s.follow(ctx))
-}
-
-// nextName goes all over the list, but leaves out the node's own slice.
-func (s *site) nextName() string {
-	const stride = 7919
-	s.steps++
-	return serviceName(1 + s.steps*stride%(s.size-1))
-}
-
-func (s *site) getPresent(ctx context.Context) error {
-	_, err := s.slices().Get(ctx, s.nextName(), metav1.GetOptions{})
-	return err
-}
-
-func (s *site) getAbsent(ctx context.Context) error {
-	if _, err := s.slices().Get(ctx, s.nextName()+"-absent", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-		return errors.Join(errors.New("an absent slice did not get a 404"), err)
+// churn changes one pod of each node, evenly over a turn, and waits for each change to reach the watch of slices. Each
+// pod goes unready in one turn, and is ready again in the next.
+func (n *siteNode) churn(ctx context.Context, turn int) error {
+	pod, ready := turn/2%podsPerNode, turn%2 == 1
+	var heard []int64
+	for _, p := range n.peers {
+		heard = append(heard, p.heard.Load())
+	}
+	tick := time.Tick(siteTurn / siteNodes)
+	for node := range len(n.peers) + 1 {
+		if node > 0 {
+			<-tick
+			n.peers[node-1].setReady(peerPodUID(node, pod), ready)
+		} else if _, err := n.client.CoreV1().Pods(namespaceOf(n.size)).Patch(ctx, localPodName(pod),
+			types.StrategicMergePatchType, readyPatch(pod, ready), metav1.PatchOptions{}, "status"); !apierrors.IsServiceUnavailable(err) {
+			return errors.Join(errors.New("a status patch did not get a 503"), err)
+		}
+		if err := awaitObject(n.sliceWatch, func(slice *discoveryv1.EndpointSlice) bool {
+			return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+				return e.Addresses[0] == podIP(node, pod) && *e.Conditions.Ready == ready
+			})
+		}); err != nil {
+			return err
+		}
+	}
+	for i, p := range n.peers {
+		if p.heard.Load() == heard[i] {
+			return fmt.Errorf("%s was not told of a change", peerName(i+1))
+		}
 	}
 	return nil
 }
 
-func (s *site) listOneName(ctx context.Context) error {
-	list, err := s.slices().List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + s.nextName()})
-	if err == nil && len(list.Items) != 1 {
-		err = fmt.Errorf("a list of one name has %d items", len(list.Items))
+func (n *siteNode) kilobytesOnLAN() (total float64) {
+	for _, p := range n.peers {
+		total += float64(p.traffic.Load()) / 1e3
 	}
-	return err
+	return total
 }
 
-func (s *site) patchNothing(ctx context.Context) error {
-	_, err := s.slices().Patch(ctx, serviceName(1), types.MergePatchType, []byte(`{"addressType":"IPv4"}`), metav1.PatchOptions{})
-	return err
+// measure runs work during one turn.
+func (n *siteNode) measure(rows siteRows, work func(*siteNode) error) (map[row]float64, error) {
+	began, cpu, traffic, written := time.Now(), n.cpu(), n.kilobytesOnLAN(), n.megabytesWritten()
+	err := work(n)
+	time.Sleep(siteTurn - time.Since(began))
+	seconds := time.Since(began).Seconds()
+	return map[row]float64{
+		rows.cpu:     (n.cpu() - cpu).Seconds() * 1e3 / seconds,
+		rows.traffic: (n.kilobytesOnLAN() - traffic) / seconds,
+		rows.disk:    (n.megabytesWritten() - written) * 1e3 / seconds,
+		rows.rss:     n.megabytes("VmRSS"), rows.anonymous: n.megabytes("RssAnon"),
+	}, err
 }
 
-// movePod reports a new address for the node's pod while offline, and waits for the slices' watch to show it.
-func (s *site) movePod(ctx context.Context) error {
-	s.steps++
-	ip := fmt.Sprintf("10.245.%d.%d", s.steps/250%250, 1+s.steps%250)
-	patch := fmt.Appendf(nil, `{"status":{"podIP":%q,"conditions":[{"type":"Ready","status":"True"}]}}`, ip)
-	_, err := s.client.CoreV1().Pods(siteName(s.size)).Patch(ctx, localPod, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
-	if !apierrors.IsServiceUnavailable(err) {
-		return errors.Join(errors.New("a status patch did not get a 503"), err)
+// printSite takes the nodes in pairs, the one with no site first.
+func printSite(nodes []*siteNode, measured results, phases ...siteRows) {
+	fmt.Print("\n| Offline |")
+	for _, n := range nodes {
+		fmt.Printf(" %s |", n.column())
 	}
-	return awaitObject(s.sliceWatch, func(slice *discoveryv1.EndpointSlice) bool { return slice.Endpoints[0].Addresses[0] == ip })
-}
-
-func labelPatch() []byte {
-	return fmt.Appendf(nil, `{"metadata":{"labels":{"changed":"%d"}}}`, time.Now().UnixNano())
-}
-
-// changeSlice changes one upstream, and waits for its event.
-func (s *site) changeSlice(ctx context.Context) error {
-	name := s.nextName()
-	if _, err := s.w.admin.DiscoveryV1().EndpointSlices(siteName(s.size)).Patch(ctx, name, types.MergePatchType, labelPatch(), metav1.PatchOptions{}); err != nil {
-		return err
-	}
-	return awaitObject(s.sliceWatch, func(slice *discoveryv1.EndpointSlice) bool { return slice.Name == name })
-}
-
-func (s *site) changeServiceAndSlice(ctx context.Context) error {
-	name := s.nextName()
-	if _, err := s.w.admin.CoreV1().Services(siteName(s.size)).Patch(ctx, name, types.MergePatchType, labelPatch(), metav1.PatchOptions{}); err != nil {
-		return err
-	}
-	return errors.Join(awaitObject(s.serviceWatch, func(service *corev1.Service) bool { return service.Name == name }), s.changeSlice(ctx))
-}
-
-func awaitObject[T any](w watch.Interface, wanted func(*T) bool) error {
-	for timeout := time.After(time.Minute); ; {
-		select {
-		case event := <-w.ResultChan():
-			object, ok := any(event.Object).(*T)
-			if !ok {
-				return fmt.Errorf("a watch has ended: %v", event.Object)
+	fmt.Printf("\n|%s\n", strings.Repeat("---|", len(nodes)+1))
+	for _, phase := range phases {
+		for _, at := range []row{phase.cpu, phase.traffic, phase.disk, phase.rss, phase.anonymous} {
+			fmt.Printf("| %s |", at.title)
+			for pair := range slices.Chunk(nodes, 2) {
+				alone, _ := measured.median(at, pair[0].column())
+				member, _ := measured.median(at, pair[1].column())
+				fmt.Printf(" %.1f %s | %.1f %s", alone, at.unit, member, at.unit)
+				if alone > 0 {
+					fmt.Printf(" (%.2f×)", member/alone)
+				}
+				fmt.Print(" |")
 			}
-			if wanted(object) {
-				return nil
-			}
-		case <-timeout:
-			return errors.New("a watch has not shown a change")
+			fmt.Println()
 		}
 	}
 }
