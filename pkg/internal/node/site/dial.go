@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -205,7 +206,8 @@ func explain(err error) error {
 	case isHangUp(err), errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("it closed the connection")
 	case !errors.As(err, &op):
-		return err
+		// An error of crypto/tls may quote a stranger's certificate, at any length.
+		return errors.New(strings.Trim(fmt.Sprintf("%+.200q", err), `"`))
 	case op.Op == "remote error":
 		return explainAlert(op.Err)
 	default:

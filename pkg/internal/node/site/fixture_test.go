@@ -225,6 +225,11 @@ func (r *recorder) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+func (r *recorder) logged() (lines []string) {
+	r.locked(func() { lines = r.log })
+	return lines
+}
+
 func (r *recorder) setReport(report endpoints.Report) {
 	r.locked(func() {
 		close(r.changed)
@@ -284,17 +289,17 @@ func tlsAs(certificate *tls.Certificate) *tls.Config {
 	}
 }
 
-// open makes a bare connection.
-func (s *shop) open(from, to string) net.Conn {
-	conn, err := s.dialerAt(from)(context.Background(), "tcp", at(to)[0])
+// callA makes a bare connection to ipA.
+func (s *shop) callA(from string) net.Conn {
+	conn, err := s.dialerAt(from)(context.Background(), "tcp", at(ipA)[0])
 	must(s.t, err)
 	s.t.Cleanup(func() { conn.Close() })
 	return conn
 }
 
-// script answers at an address in place of a Site. It numbers the connections from 0, and leaves each open afterwards.
-func (s *shop) script(ip string, config *tls.Config, answer func(n int, conn net.Conn)) {
-	ln := s.listen(ip)
+// scriptAs answers at ipB in place of a Site. It numbers the connections from 0, and leaves each open afterwards.
+func (s *shop) scriptAs(config *tls.Config, answer func(n int, conn net.Conn)) {
+	ln := s.listen(ipB)
 	ctx, cancel := context.WithCancel(context.Background())
 	s.t.Cleanup(func() {
 		cancel()

@@ -33,8 +33,8 @@ func TestRefusedNodeLearnsTheNameAndTheReason(t *testing.T) {
 		a.wantReason("does not count this node as a member")
 		a.wantCalls("peers ")
 		b.wantPeers()
-		if b.locked(func() {}); len(a.log) != 1 || len(b.log) != 0 || s.dialCount()-dials > 35 {
-			t.Errorf("after %d dials, a logged %q and b %q", s.dialCount()-dials, a.log, b.log)
+		if len(a.logged()) != 1 || len(b.logged()) != 0 || s.dialCount()-dials > 35 {
+			t.Errorf("after %d dials, a logged %q and b %q", s.dialCount()-dials, a.logged(), b.logged())
 		}
 	})
 }

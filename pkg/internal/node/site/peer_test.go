@@ -74,8 +74,8 @@ func TestSilenceTakesThreeSecondsAndEndsSoonAfterTheLANHeals(t *testing.T) {
 			wait(1100 * time.Millisecond)
 			a.wantCalls("heard b")
 		}
-		if a.locked(func() {}); len(a.log) != 1+2*7 {
-			t.Errorf("want a line for each change of state, got %q", a.log)
+		if len(a.logged()) != 1+2*7 {
+			t.Errorf("want a line for each change of state, got %q", a.logged())
 		}
 	})
 }
@@ -119,7 +119,7 @@ func keepAlive(conn net.Conn) {
 }
 
 func (s *shop) scriptB(answer func(n int, conn net.Conn)) {
-	s.script(ipB, tlsAs(issue(s.t, s.ca, nodeTemplate("b"))), answer)
+	s.scriptAs(tlsAs(issue(s.t, s.ca, nodeTemplate("b"))), answer)
 }
 
 func TestReplacedConnectionDeliversNothingMore(t *testing.T) {
@@ -204,7 +204,7 @@ func TestOtherVersionIsTheReason(t *testing.T) {
 		inShop(t, func(t *testing.T, s *shop) {
 			config := tlsAs(issue(t, s.ca, nodeTemplate("b")))
 			config.NextProtos, config.MinVersion = protocols, tls.VersionTLS13
-			s.script(ipB, config, func(_ int, conn net.Conn) { _, _ = conn.Write(encode(reportOf("b", "10.244.0.1"))) })
+			s.scriptAs(config, func(_ int, conn net.Conn) { _, _ = conn.Write(encode(reportOf("b", "10.244.0.1"))) })
 			a := s.machine("a", ipA, ipB).start()
 			wait(time.Minute)
 			a.wantReason("does not speak holdfast-site/1")

@@ -41,8 +41,8 @@ func TestStrangersCannotKeepAMemberOut(t *testing.T) {
 				var strangers []net.Conn
 				var member net.Conn
 				for i := range 4 * maxHandshakes {
-					if strangers = append(strangers, s.open(c.stranger(i), ipA)); i == 2*maxHandshakes {
-						member = s.open(c.memberIP, ipA)
+					if strangers = append(strangers, s.callA(c.stranger(i))); i == 2*maxHandshakes {
+						member = s.callA(c.memberIP)
 					}
 				}
 				wait(time.Second)
@@ -67,7 +67,7 @@ func TestLongHandshakeIsCutOff(t *testing.T) {
 		for size := 0; size < maxHandshakeBytes; size += len(s.ca.Certificate[0]) {
 			padded.Certificate = append(padded.Certificate, s.ca.Certificate[0])
 		}
-		if data := received(tls.Client(s.open(ipB, ipA), tlsAs(&padded))); len(data) > 0 {
+		if data := received(tls.Client(s.callA(ipB), tlsAs(&padded))); len(data) > 0 {
 			t.Errorf("got %q", data)
 		}
 	})
@@ -79,7 +79,7 @@ func TestMembersOldestConnectionsGiveWay(t *testing.T) {
 		config := tlsAs(issue(t, s.ca, nodeTemplate("b")))
 		var conns []net.Conn
 		for range 3 * maxWatchers {
-			conn := tls.Client(s.open(ipB, ipA), config)
+			conn := tls.Client(s.callA(ipB), config)
 			must(t, conn.Handshake())
 			conns = append(conns, conn)
 		}
@@ -93,7 +93,7 @@ func TestMembersOldestConnectionsGiveWay(t *testing.T) {
 func TestStalledWatcherIsDroppedAndDelaysNoOther(t *testing.T) {
 	inShop(t, func(t *testing.T, s *shop) {
 		a, b := s.pair()
-		stalled := tls.Client(s.open(ipB, ipA), tlsAs(b.certificate.Load()))
+		stalled := tls.Client(s.callA(ipB), tlsAs(b.certificate.Load()))
 		must(t, stalled.Handshake())
 		for i := range 100 {
 			ip := fmt.Sprint("10.244.1.", i+1)

@@ -1,10 +1,13 @@
 package site
 
 import (
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"io"
 	"net"
+	"net/url"
+	"strings"
 	"testing"
 	"time"
 )
@@ -62,12 +65,12 @@ func TestOnlyAMembersClientCertificateCounts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inShop(t, func(t *testing.T, s *shop) {
 				config := tlsAs(c.certificate(s))
-				s.script(ipB, config, func(_ int, conn net.Conn) {
+				s.scriptAs(config, func(_ int, conn net.Conn) {
 					_, _ = conn.Write(encode(reportOf("b", "10.244.0.1")))
 					keepAlive(conn)
 				})
 				a := s.labelled("a", ipA, Node{"b", at(ipB)})
-				if data := received(tls.Client(s.open(ipB, ipA), config)); (len(data) > 0) != (c.reason == "") {
+				if data := received(tls.Client(s.callA(ipB), config)); (len(data) > 0) != (c.reason == "") {
 					t.Errorf("as a caller, it got %q", data)
 				}
 				if wait(time.Second); c.reason == "" {
@@ -84,7 +87,7 @@ func TestNoNameIsLearnedFromACertificateWithoutItsKey(t *testing.T) {
 	inShop(t, func(t *testing.T, s *shop) {
 		certificate := issue(t, s.ca, nodeTemplate("b"))
 		certificate.PrivateKey = issue(t, nil, nodeTemplate("b")).PrivateKey
-		s.script(ipB, tlsAs(certificate), func(int, net.Conn) {})
+		s.scriptAs(tlsAs(certificate), func(int, net.Conn) {})
 		a := s.machine("a", ipA, ipB).start()
 		wait(time.Second)
 		a.wantPeers(at(ipB)[0] + " unknown")
@@ -102,13 +105,13 @@ func TestMemberNeedsTLS13AndTheProtocolAndCannotResume(t *testing.T) {
 		} {
 			config := tlsAs(b.certificate.Load())
 			edit(config)
-			if data := received(tls.Client(s.open(ipB, ipA), config)); len(data) > 0 {
+			if data := received(tls.Client(s.callA(ipB), config)); len(data) > 0 {
 				t.Errorf("with %s, got %q", name, data)
 			}
 		}
 		config := tlsAs(b.certificate.Load())
 		config.ServerName, config.ClientSessionCache = "a", tls.NewLRUClientSessionCache(1)
-		data := received(tls.Client(s.open(ipB, ipA), config))
+		data := received(tls.Client(s.callA(ipB), config))
 		if _, hasTicket := config.ClientSessionCache.Get("a"); hasTicket || len(data) == 0 {
 			t.Errorf("got %q, and a session ticket: %t", data, hasTicket)
 		}
@@ -149,4 +152,23 @@ func TestNoAuthorityTrustsNobody(t *testing.T) {
 			t.Errorf("%q vouches for a node", authority)
 		}
 	}
+}
+
+func TestReasonIsShortAndPlainWhateverTheOtherEndSends(t *testing.T) {
+	inShop(t, func(t *testing.T, s *shop) {
+		// crypto/x509 quotes a name that it cannot parse.
+		template := nodeTemplate("b")
+		template.URIs = []*url.URL{{Scheme: "a", Opaque: "\x1b[2J" + strings.Repeat("x", 10_000)}}
+		certificate := issue(t, s.ca, nodeTemplate("b"))
+		der, err := x509.CreateCertificate(rand.Reader, &template, s.ca.Leaf, certificate.Leaf.PublicKey, s.ca.PrivateKey)
+		must(t, err)
+		certificate.Certificate = [][]byte{der}
+		s.scriptAs(tlsAs(certificate), func(int, net.Conn) {})
+		a := s.machine("a", ipA, ipB).start()
+		wait(time.Second)
+		a.wantReason("failed to parse certificate")
+		if reason := a.Peers()[0].Reason; len(reason) > 300 || strings.Contains(reason, "\x1b") {
+			t.Errorf("got %q", reason)
+		}
+	})
 }
