@@ -37,6 +37,23 @@ type Status struct {
 		Kubeconfig string    `json:"kubeconfig"`
 		NotAfter   time.Time `json:"notAfter"`
 	} `json:"certificates"`
+	Site *struct {
+		LabelProblem *struct {
+			Reason string `json:"reason"`
+			Cure   string `json:"cure"`
+		} `json:"labelProblem"`
+		Peers []Peer `json:"peers"`
+	} `json:"site"`
+}
+
+// Peer is another node of a site.
+type Peer struct {
+	Address string    `json:"address"`
+	State   string    `json:"state"`
+	Since   time.Time `json:"since"`
+	Reason  string    `json:"reason"`
+	Synced  bool      `json:"synced"`
+	Pods    int       `json:"pods"`
 }
 
 // Settled reports whether no view waits for upstream or for the disk.

@@ -37,6 +37,49 @@ func (f *fixture) buildWithShiftedClock() string {
 	return binary
 }
 
+// restartIn1970 returns the file whose removal makes the clock jump to the present.
+func (f *fixture) restartIn1970(binary string) (epoch string) {
+	t := f.t
+	t.Helper()
+	check(t, f.holdfast.Stop())
+	epoch = f.writeFile("epoch", "")
+	var log bytes.Buffer
+	cmd := env.Command(t.Context(), binary, f.holdfast.CommandLine()...)
+	cmd.Env, cmd.Stderr = append(cmd.Env, "CLOCK_EPOCH_FILE="+epoch, "TZ=UTC"), &log
+	check(t, cmd.Start())
+	t.Cleanup(func() {
+		if _ = cmd.Wait(); t.Failed() {
+			t.Logf("the log of the shifted Holdfast:\n%s", &log)
+		}
+	})
+	eventually(t, func() error {
+		_, err := f.holdfast.Admin("/readyz")
+		return err
+	})
+	return epoch
+}
+
+func TestFaultPeersHearEachOtherWithAClockAt1970(t *testing.T) {
+	nodes := startSite(t, 2)
+	a, b := nodes[0], nodes[1]
+	binary := a.buildWithShiftedClock()
+	informer := a.followPodsOf(b)
+	a.cut()
+	b.cut()
+	epoch := a.restartIn1970(binary)
+	b.restart()
+	b.awaitPeers(a.is("connected"))
+	a.awaitPeers(b.is("connected"))
+	wantEqual(t, "the year of the connection", a.status().Site.Peers[0].Since.Year(), 1970)
+	b.report(podStatus(true, newIP)).wantRefused()
+	informer.await("v4", newIP+" ready", remote)
+
+	check(t, os.Remove(epoch))
+	b.report(podStatus(false, newIP)).wantRefused()
+	informer.await("v4", newIP+" down", remote)
+	wantEqual(t, "the year of the connection, after the jump", a.status().Site.Peers[0].Since.Year(), 1970)
+}
+
 func TestFaultClockReads1970AndThenJumps(t *testing.T) {
 	f := prepare(t, shared, "--erase-unused-after=40s")
 	binary := f.buildWithShiftedClock()
@@ -54,22 +97,7 @@ func TestFaultClockReads1970AndThenJumps(t *testing.T) {
 		f.wantCurrent(f.node, f.nodePods())
 		f.node.post(f.podTokens(), request).wantCached(http.StatusCreated)
 	}
-	check(t, f.holdfast.Stop())
-
-	epoch := f.writeFile("epoch", "")
-	var log bytes.Buffer
-	cmd := env.Command(t.Context(), binary, f.holdfast.CommandLine()...)
-	cmd.Env, cmd.Stderr = append(cmd.Env, "CLOCK_EPOCH_FILE="+epoch, "TZ=UTC"), &log
-	check(t, cmd.Start())
-	t.Cleanup(func() {
-		if _ = cmd.Wait(); t.Failed() {
-			t.Logf("the log of the shifted Holdfast:\n%s", &log)
-		}
-	})
-	eventually(t, func() error {
-		_, err := f.holdfast.Admin("/readyz")
-		return err
-	})
+	epoch := f.restartIn1970(binary)
 	// The link is up, but the API server's certificate is not valid yet.
 	wantWords(t, f.operator.cached(f.configMaps()).header.Get("Date"), "1970")
 	wantAllStored()

@@ -49,6 +49,15 @@ func TestClusterRebuiltWithTheSameCA(t *testing.T) {
 	rebuilt, err := shared.AddAPIServer("--etcd-prefix=/rebuilt")
 	check(t, err)
 	t.Cleanup(rebuilt.Kill)
+	nodes := startSite(t, 2)
+	survivor, gone := nodes[0], nodes[1]
+	check(t, gone.holdfast.Stop())
+	survivor.cut()
+	survivor.restart()
+	survivor.awaitPeers(gone.is("silent"))
+	survivor.link.Redirect(rebuilt.Addr)
+	check(t, survivor.link.Restore())
+
 	f := startWarm(t)
 	f.cut()
 	f.wantOffline()
@@ -57,6 +66,7 @@ func TestClusterRebuiltWithTheSameCA(t *testing.T) {
 	f.reconnect()
 	f.awaitCount(eventOutbox, "dropped", 1)
 	f.wantFreshStart()
+	survivor.awaitPeers(gone.is("unknown"))
 }
 
 func TestEtcdRestoreReplacesViewsAndExpiresWatches(t *testing.T) {

@@ -235,8 +235,15 @@ func TestWrongOrMissingKeyDestroysNothing(t *testing.T) {
 
 	// A key that comes late is picked up without a restart.
 	f.cut()
+	peer := prepareSite(t, 1)[0]
+	own := &siteNode{service: service{fixture: f}, address: strings.Replace(peer.address, peer.ip, "127.0.0.1", 1)}
+	own.addFlags("--site-listen", own.address)
+	listAsPeers([]*siteNode{own, peer})
+	peer.boot()
 	f.boot().writeFile("key", key+"\n")
 	f.awaitCache()
+	// Starting over gives up the site's port and takes it again.
+	own.awaitPeers(peer.is("connected"))
 	f.wantCurrent(f.operator, f.configMaps())
 }
 

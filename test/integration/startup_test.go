@@ -69,6 +69,13 @@ func TestBadInputStopsStartUpWithOneLine(t *testing.T) {
 		"key of another certificate": kubeconfig(func(f *fixture, c *clientcmdapi.Config) {
 			c.AuthInfos["test"].ClientKeyData = f.cluster.Admin.KeyPEM
 		}, "key"),
+		"site with no CA": func(f *fixture) ([]string, []string) {
+			path := f.editedKubeconfig(func(c *clientcmdapi.Config) { c.Clusters["test"].CertificateAuthorityData = nil })
+			return []string{"--log-level=error", "--kubeconfig", path, "--site-label=site", "--site-listen", f.cluster.Addr}, []string{"--site-ca-file", "no CA"}
+		},
+		"site port in use": func(f *fixture) ([]string, []string) {
+			return []string{"--log-level=error", "--site-label=site", "--site-listen", f.cluster.Addr}, []string{"--site-listen", f.cluster.Addr, "free that address"}
+		},
 		"port in use": func(f *fixture) ([]string, []string) {
 			// This shows only once start-up, and its log, are under way.
 			return []string{"--log-level=error", "--listen", f.cluster.Addr}, []string{f.cluster.Addr}
