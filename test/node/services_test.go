@@ -188,8 +188,8 @@ func (s *shop) resolves(ctx context.Context) error {
 }
 
 func (s *shop) requirePodAddressIsPrivate(t *testing.T) {
-	s.cluster.Run(t, "ip", "route", "add", podAddress, "via", s.node.IP)
-	conn, err := s.cluster.Dial(t.Context(), "tcp", podAddress+":10268")
+	s.cluster.Router.Run(t, "ip", "route", "add", podAddress, "via", s.node.IP)
+	conn, err := s.cluster.Router.Dial(t.Context(), "tcp", podAddress+":10268")
 	rig.Must(t, err)
 	defer conn.Close()
 	rig.Must(t, conn.SetDeadline(time.Now().Add(10*time.Second)))

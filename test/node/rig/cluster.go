@@ -41,7 +41,10 @@ type Cluster struct {
 	*Host
 	// Client acts as the cluster's administrator, and is never cut off.
 	Client kubernetes.Interface
+	// Router joins the nodes' LAN to the control plane.
+	Router *Host
 
+	faults         *faults
 	plan           addressPlan
 	ca             *keyPair
 	admin          []byte
@@ -58,10 +61,11 @@ func Start(t testing.TB, options Options) *Cluster {
 	}
 	c := &Cluster{
 		Host: newHost(t, "cloud", plan.cloudIP(), string(Etcd), string(APIServer), string(ControllerManager), string(Scheduler), "kubectl", "kubeadm"),
-		ca:   newCA(t), plan: plan,
+		ca:   newCA(t), plan: plan, faults: newFaults(),
 	}
 	c.writeCredentials(t)
 	c.addServices(options)
+	c.startRouter(t)
 	c.boot(t, func() { c.wire(t) })
 
 	config, err := clientcmd.RESTConfigFromKubeConfig(c.admin)

@@ -48,9 +48,19 @@ const cniConfig = `{
   "name": "pods",
   "plugins": [{
     "type": "bridge", "isDefaultGateway": true, "hairpinMode": true,
-    "ipam": {"type": "host-local", "subnet": %q}
+    "ipam": {"type": "assigned-or-host-local", "subnet": %q}
   }]
 }`
+
+// assignedDir holds a file for each pod that Renumber has given an address.
+const assignedDir = "/var/lib/cni/assigned/"
+
+const ipamWrapper = `#!/bin/sh
+pod=${CNI_ARGS#*K8S_POD_NAME=}
+file=` + assignedDir + `${pod%%;*}
+[ ! -f "$file" ] || CNI_ARGS="$CNI_ARGS;IP=$(cat "$file")"
+exec /usr/lib/cni/host-local
+`
 
 // AgentCNIDir is where a node with NodeOptions.NetworkAgent looks for its CNI configuration.
 const AgentCNIDir = "/run/cni/net.d"
@@ -64,6 +74,7 @@ func (n *Node) addContainerd(t testing.TB) {
 	cniDir := AgentCNIDir
 	if !n.options.NetworkAgent {
 		cniDir = "/etc/cni/net.d"
+		n.place(t, "/usr/lib/cni/assigned-or-host-local", []byte(ipamWrapper), 0o755)
 		n.WriteFile(t, cniDir+"/10-pods.conflist", fmt.Appendf(nil, cniConfig, n.PodSubnet()))
 	}
 	n.WriteFile(t, "/etc/containerd/config.toml", fmt.Appendf(nil, containerdConfig, cniDir, n.cluster.registryAddress()))
@@ -87,6 +98,20 @@ func (n *Node) ImportArchive(t testing.TB, archive []byte) {
 	})
 	_, err := n.Try(t.Context(), bytes.NewReader(archive), "ctr", "--namespace=k8s.io", "images", "import", "-")
 	Must(t, err)
+}
+
+// Renumber decides which address each pod, by name, gets from the next boot on. It may be one that another pod had.
+// The node must be off, and have no network agent.
+func (n *Node) Renumber(t testing.TB, addresses map[string]string) {
+	t.Helper()
+	if n.machine != nil || n.options.NetworkAgent {
+		t.Fatalf("%s is running, or has a network agent", n.Name)
+	}
+	for pod, address := range addresses {
+		n.WriteFile(t, assignedDir+pod, []byte(address))
+		// host-local would keep the address for its last owner until kubelet had removed that sandbox.
+		Must(t, os.RemoveAll(n.Path("/var/lib/cni/networks/pods/"+address)))
+	}
 }
 
 // attachment is what the CNI library records of a sandbox's network.

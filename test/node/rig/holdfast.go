@@ -25,6 +25,11 @@ type HoldfastStatus struct {
 		Client   string `json:"client"`
 		Resource string `json:"resource"`
 	} `json:"conflicts"`
+	Site struct {
+		Peers []struct {
+			State string `json:"state"`
+		} `json:"peers"`
+	} `json:"site"`
 }
 
 // HoldfastStatus asks the node's Holdfast how it is.

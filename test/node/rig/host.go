@@ -76,10 +76,15 @@ func (h *Host) PowerOff() {
 
 // Dial connects to a numeric address from this host.
 func (h *Host) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return h.DialFrom(ctx, 0, network, address)
+}
+
+// DialFrom is Dial from a source port, which the kernel picks if it is 0.
+func (h *Host) DialFrom(ctx context.Context, port int, network, address string) (net.Conn, error) {
 	if h.machine == nil {
 		return nil, fmt.Errorf("%s is powered off", h.Name)
 	}
-	return h.machine.Dial(ctx, network, address)
+	return h.machine.Dial(ctx, port, network, address)
 }
 
 // Path returns where the test finds a file of this host, running or not. That

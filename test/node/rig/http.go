@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"time"
 )
@@ -18,6 +19,8 @@ type Request struct {
 	TLS   *tls.Config
 	// Timeout is two seconds unless set, so that polling gets past a dead address.
 	Timeout time.Duration
+	// SourcePort is the kernel's choice unless set.
+	SourcePort int
 }
 
 // StatusError is an answer other than 200.
@@ -45,7 +48,10 @@ func (h *Host) Do(ctx context.Context, r Request) (string, error) {
 	if r.Timeout == 0 {
 		r.Timeout = 2 * time.Second
 	}
-	client := http.Client{Timeout: r.Timeout, Transport: &http.Transport{DialContext: h.Dial, TLSClientConfig: r.TLS, DisableKeepAlives: true}}
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		return h.DialFrom(ctx, r.SourcePort, network, address)
+	}
+	client := http.Client{Timeout: r.Timeout, Transport: &http.Transport{DialContext: dial, TLSClientConfig: r.TLS, DisableKeepAlives: true}}
 	resp, err := client.Do(req)
 	if err != nil {
 		return "", err

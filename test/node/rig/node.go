@@ -56,9 +56,6 @@ type Node struct {
 	cluster *Cluster
 	options NodeOptions
 	index   int
-	boots   int
-	port    string
-	cut     bool
 }
 
 // provisionedFile holds back kubelet and kube-proxy on the first boot, until
@@ -69,6 +66,9 @@ const provisionedFile = "/var/lib/provisioned"
 func (c *Cluster) AddNode(t testing.TB, name string, options NodeOptions) *Node {
 	t.Helper()
 	index := int(c.nodes.Add(1))
+	if index > maxNodes {
+		t.Fatalf("the LAN has room for %d nodes", maxNodes)
+	}
 	n := &Node{
 		Host:    newHost(t, name, c.plan.nodeIP(index), string(Kubelet), string(KubeProxy), "kubectl", "kubeadm"),
 		cluster: c, options: options, index: index,
@@ -87,8 +87,6 @@ func (c *Cluster) AddNode(t testing.TB, name string, options NodeOptions) *Node 
 	n.addKubelet(t)
 	n.addKubeProxy(t)
 	n.Boot(t)
-	// The way back for pods that go straight to the API server.
-	Must(t, c.machine.IP(t.Context(), "route add "+n.PodSubnet()+" via "+n.IP))
 
 	for _, img := range append([]image.Image{image.Busybox()}, n.options.Images...) {
 		n.Import(t, img)

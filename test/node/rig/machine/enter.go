@@ -45,13 +45,20 @@ func (m *Machine) enter(ctx context.Context, namespaces, argv []string) *exec.Cm
 	return cmd
 }
 
-// Dial connects from inside the machine. The address must be numeric: a name
-// would be looked up on another thread, in the host's network.
-func (m *Machine) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+// Dial connects from a port of the machine, or from any if that is 0. The address
+// must be numeric: a name would be looked up on another thread, in the host's network.
+func (m *Machine) Dial(ctx context.Context, port int, network, address string) (net.Conn, error) {
 	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil {
 		return nil, fmt.Errorf("dial %s: not an IP address and port", address)
 	}
-	return inNetwork(m, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
+	var dialer net.Dialer
+	if port != 0 {
+		dialer.LocalAddr = &net.TCPAddr{Port: port}
+		if network == "udp" {
+			dialer.LocalAddr = &net.UDPAddr{Port: port}
+		}
+	}
+	return inNetwork(m, func() (net.Conn, error) { return dialer.DialContext(ctx, network, address) })
 }
 
 // Listen opens a TCP port inside the machine, for the test to serve.
