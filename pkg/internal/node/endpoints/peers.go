@@ -37,9 +37,6 @@ type storedReport struct {
 	BootID string `json:"bootID"`
 }
 
-// nodeInput is the rewrite input of the objects that list a peer's pods. No UID has a slash.
-func nodeInput(name string) string { return "node/" + name }
-
 func newPeers(options Options, grace *gracePeriod) *peers {
 	p := &peers{
 		grace: grace, bootID: options.BootID, changed: options.Changed,
@@ -84,13 +81,7 @@ func (o *Overlay) SetPeers(names []string) {
 
 // Heard takes a peer's report, which replaces its last.
 func (o *Overlay) Heard(name string, report Report) {
-	o.updatePeers(func(byName map[string]peer) {
-		next := peer{report: &report}
-		if last := byName[name].report; last != nil && last.equal(report) {
-			next.report = last
-		}
-		byName[name] = next
-	})
+	o.updatePeers(func(byName map[string]peer) { byName[name] = peer{report: &report} })
 }
 
 // Silent takes the news that a peer is no longer heard. It then counts as having reported no pod.
@@ -127,18 +118,22 @@ func (p *peers) update(change func(map[string]peer)) {
 		}
 	}
 	p.inForce.Store(&next)
-	var inputs []string
+	p.mu.Unlock()
+	// A report that comes into force, ends, or becomes partial also concerns the pods that it does not name.
+	if !maps.EqualFunc(previous, next, func(a, b *Report) bool {
+		return a == b || a != nil && b != nil && a.Partial == b.Partial
+	}) {
+		p.changed()
+		return
+	}
+	var uids []string
 	for name, report := range next {
-		if report != nil && report != previous[name] {
-			inputs = append(inputs, nodeInput(name))
+		if report != previous[name] {
+			uids = append(uids, report.podsChangedSince(previous[name])...)
 		}
 	}
-	p.mu.Unlock()
-	switch {
-	case !maps.EqualFunc(previous, next, func(a, b *Report) bool { return (a == nil) == (b == nil) }):
-		p.changed()
-	case inputs != nil:
-		p.changed(inputs...)
+	if uids != nil {
+		p.changed(uids...)
 	}
 }
 

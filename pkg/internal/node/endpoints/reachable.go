@@ -12,7 +12,8 @@ import (
 // This file is the rewrite reachable-endpoints. It probes the endpoints of the nodes that are no peers, and marks those
 // that do not answer as not ready, as long as the Service has another for the same ports that is known to work.
 
-// otherSlicesInput is the rewrite input of a slice whose edit depends on what upstream has in other slices.
+// otherSlicesInput is the rewrite input of a slice whose edit depends on what upstream has in other slices. No
+// pod's UID has a slash.
 const otherSlicesInput = "other/slices"
 
 func (o *Overlay) anyUnreachable() bool { return o.grace.isActive() && o.prober.anyFailing() }

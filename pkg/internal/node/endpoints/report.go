@@ -26,6 +26,21 @@ func (r Report) equal(other Report) bool {
 	return r.Synced == other.Synced && r.Partial == other.Partial && maps.EqualFunc(r.Pods, other.Pods, PodStatus.equal)
 }
 
+// podsChangedSince returns the UIDs of the pods that have come, gone or changed.
+func (r Report) podsChangedSince(previous *Report) (uids []string) {
+	for uid, status := range r.Pods {
+		if was, found := previous.Pods[uid]; !found || !was.equal(status) {
+			uids = append(uids, string(uid))
+		}
+	}
+	for uid := range previous.Pods {
+		if _, found := r.Pods[uid]; !found {
+			uids = append(uids, string(uid))
+		}
+	}
+	return uids
+}
+
 // reporter holds this node's latest report.
 type reporter struct {
 	wake wake.Signal

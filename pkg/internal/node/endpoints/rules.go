@@ -85,13 +85,10 @@ func (o *Overlay) statusOf(s *state, e endpoint) (PodStatus, bool) {
 	return PodStatus{IPs: []netip.Addr{address}, Ready: true}, err == nil
 }
 
-// appendInput adds what statusOf depends on: a local pod's UID, or a peer's name.
+// appendInput adds the UID of a pod whose status can change without upstream: a local one, or a peer's.
 func (o *Overlay) appendInput(inputs []string, e endpoint) []string {
-	switch {
-	case o.mayBeLocal(e):
+	if o.mayBeLocal(e) || o.peers.reportOf(e.node) != nil {
 		return append(inputs, string(e.uid))
-	case o.peers.reportOf(e.node) != nil:
-		return append(inputs, nodeInput(e.node))
 	}
 	return inputs
 }
