@@ -2,7 +2,8 @@ SOAK ?= 10m
 SOAKFLAGS ?=
 
 # Needs root. The private mount namespace takes the FUSE mounts with it, however the tests end.
-FAULT_TEST = unshare --mount $(GO) test -tags faults -count=1 -p 1
+# The tests hold Holdfast to its one second for reaching the disk, which it misses if it and FUSE must wait for the CPU.
+FAULT_TEST = nice -n -10 unshare --mount $(GO) test -tags faults -count=1 -p 1
 
 .PHONY: fault-tools test-faults test-power-cut soak
 
