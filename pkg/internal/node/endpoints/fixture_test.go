@@ -236,10 +236,14 @@ func (n *testNode) ready() (inSlices, inEndpoints []string) {
 	due := n.due
 	n.due = nil
 	n.mu.Unlock()
+	listed := map[string]bool{}
 	for _, upstream := range n.slices {
 		slice, _ := n.show(upstream.Name, upstream.DeepCopy(), due).(*discoveryv1.EndpointSlice)
 		for _, e := range slice.Endpoints {
-			if ptr.Deref(e.Conditions.Ready, true) {
+			if listed[e.Addresses[0]] {
+				n.t.Fatalf("%s is listed twice, and kube-proxy would keep only one of them", e.Addresses[0])
+			}
+			if listed[e.Addresses[0]] = true; ptr.Deref(e.Conditions.Ready, true) {
 				inSlices = append(inSlices, fmt.Sprintf("%s@%s:%d", e.TargetRef.UID, e.Addresses[0], *slice.Ports[0].Port))
 			}
 		}

@@ -59,15 +59,12 @@ func (g *gracePeriod) keepsReady(e endpoint) bool {
 func (g *gracePeriod) begin() { g.current.CompareAndSwap(nil, &readyEndpoints{}) }
 
 // pin records the other nodes' endpoints that are ready, or are still kept so from the last cut.
-func (g *gracePeriod) pin(services map[string][]*slice, thisNode string) {
+func (g *gracePeriod) pin(endpoints []endpoint, thisNode string) {
+	g.releaseTaken(endpoints)
 	var hashes []uint64
-	for _, ofService := range services {
-		for _, s := range ofService {
-			for _, e := range s.endpoints {
-				if e.uid != "" && e.node != thisNode && (e.serving && !e.terminating || g.keepsReady(e)) {
-					hashes = append(hashes, e.hash())
-				}
-			}
+	for _, e := range endpoints {
+		if e.uid != "" && e.node != thisNode && (e.serving && !e.terminating || g.keepsReady(e)) {
+			hashes = append(hashes, e.hash())
 		}
 	}
 	slices.Sort(hashes)
@@ -76,6 +73,31 @@ func (g *gracePeriod) pin(services map[string][]*slice, thisNode string) {
 	if previous := g.current.Swap(&ready); len(hashes) == 0 || !slices.Equal(previous.Hashes, ready.Hashes) {
 		g.table.Put(graceKey, ready)
 	}
+}
+
+// releaseTaken stops keeping the endpoints at whose address upstream has since seen another pod become ready, as after
+// their node's reboot. It reports whether there were any.
+func (g *gracePeriod) releaseTaken(endpoints []endpoint) bool {
+	taken := map[string]bool{}
+	for _, e := range endpoints {
+		if e.uid != "" && e.serving && !e.terminating && !g.keepsReady(e) {
+			taken[e.address] = true
+		}
+	}
+	lost := map[uint64]bool{}
+	for _, e := range endpoints {
+		if !e.serving && taken[e.address] && g.keepsReady(e) {
+			lost[e.hash()] = true
+		}
+	}
+	if len(lost) == 0 {
+		return false
+	}
+	isLost := func(hash uint64) bool { return lost[hash] }
+	ready := readyEndpoints{slices.DeleteFunc(slices.Clone(g.current.Load().Hashes), isLost)}
+	g.current.Store(&ready)
+	g.table.Put(graceKey, ready)
+	return true
 }
 
 func (g *gracePeriod) end() {

@@ -112,7 +112,25 @@ func (o *Overlay) joinSlice(s *state, edited *discoveryv1.EndpointSlice) {
 		if n.Hostname != "" {
 			e.Hostname = &n.Hostname
 		}
+		o.addHints(&e, edited.Endpoints)
 		edited.Endpoints = append(edited.Endpoints, e)
+	}
+}
+
+// addHints gives a local endpoint the kinds of topology hint that the others have. kube-proxy ignores them all if one
+// lacks its own, and would then spread the traffic over the nodes beyond the dead link.
+func (o *Overlay) addHints(e *discoveryv1.Endpoint, others []discoveryv1.Endpoint) {
+	if zones := o.cached.zone.get(""); len(zones) > 0 && *zones[0] != "" {
+		e.Zone = zones[0]
+	}
+	var hints discoveryv1.EndpointHints
+	for _, other := range others {
+		if other.Hints != nil && len(other.Hints.ForZones) > 0 && e.Zone != nil {
+			hints.ForZones, e.Hints = []discoveryv1.ForZone{{Name: *e.Zone}}, &hints
+		}
+		if other.Hints != nil && len(other.Hints.ForNodes) > 0 {
+			hints.ForNodes, e.Hints = []discoveryv1.ForNode{{Name: *e.NodeName}}, &hints
+		}
 	}
 }
 

@@ -1,11 +1,15 @@
 package endpoints
 
 import (
+	"reflect"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/nodetest"
 )
 
 func pendingPod(uid types.UID, ports ...corev1.ContainerPort) *corev1.Pod {
@@ -65,6 +69,24 @@ func TestAJoiningPodHasItsHostnameInAHeadlessService(t *testing.T) {
 		n.learn(readyPod("a", "10.0.0.1"), false)
 		slice, _ := n.show("web-1", n.slices[0].DeepCopy(), nil).(*discoveryv1.EndpointSlice)
 		if len(slice.Endpoints) != 1 || *slice.Endpoints[0].Hostname != "db-0" || !*slice.Endpoints[0].Conditions.Ready {
+			t.Fatalf("the slice has %v", slice.Endpoints)
+		}
+	})
+}
+
+func TestAJoiningPodKeepsTopologyRoutingOn(t *testing.T) {
+	withNode(t, func(n *testNode) {
+		n.cache.Put(nodetest.Kubelet, request.Core("nodes"), nodetest.Parse[corev1.Node](t, "metadata: {name: here, labels: {topology.kubernetes.io/zone: shop-1}}"))
+		n.setPods(pendingPod("a"))
+		n.setService("ports: [{port: 80, targetPort: 80, protocol: TCP}]")
+		upstream := webSlice("web-1", "b there 10.0.1.1")
+		upstream.Endpoints[0].Hints = nodetest.Parse[discoveryv1.EndpointHints](t, "{forZones: [{name: shop-2}], forNodes: [{name: there}]}")
+		n.publishSlices(upstream)
+		n.cut()
+		n.learn(readyPod("a", "10.0.0.1"), false)
+		slice, _ := n.show("web-1", upstream.DeepCopy(), nil).(*discoveryv1.EndpointSlice)
+		want := nodetest.Parse[discoveryv1.EndpointHints](t, "{forZones: [{name: shop-1}], forNodes: [{name: here}]}")
+		if len(slice.Endpoints) != 2 || !reflect.DeepEqual(slice.Endpoints[1].Hints, want) {
 			t.Fatalf("the slice has %v", slice.Endpoints)
 		}
 	})

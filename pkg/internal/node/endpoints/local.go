@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -98,8 +99,8 @@ func (o *Overlay) update(change func(*state) bool) {
 	}
 }
 
-// podsChangedSince returns the UIDs of the pods whose endpoints may be edited differently. No pod leaves an active
-// state.
+// podsChangedSince returns the UIDs of the pods whose endpoints may be edited differently. A pod leaves an active state
+// only when it has none.
 func (s *state) podsChangedSince(previous *state) (uids []string) {
 	for uid, pod := range s.Pods {
 		if was, known := previous.Pods[uid]; !known || was.Synced != pod.Synced || !was.equal(pod.PodStatus) {
@@ -173,13 +174,22 @@ func (s *state) release(taken []netip.Addr) {
 
 // pinReadyPods adds the pods that are ready, for which kubelet will send no patch unless something changes. The control
 // plane marks them not ready during the outage, so their Services would otherwise fail between the reconnect and
-// kubelet's next status update.
-func (o *Overlay) pinReadyPods() {
+// kubelet's next status update. It also forgets the pods that are gone, as expire never does on a link that keeps
+// flapping.
+func (o *Overlay) pinReadyPods(endpoints []endpoint) {
 	o.update(func(s *state) bool {
+		gone := sets.KeySet(s.Pods)
+		for _, e := range endpoints {
+			gone.Delete(e.uid)
+		}
 		for _, pod := range o.cached.localPods() {
+			gone.Delete(pod.uid)
 			if _, known := s.Pods[pod.uid]; pod.status.Ready && !known && !s.Rebooted {
 				s.Pods[pod.uid] = localPod{PodStatus: pod.status}
 			}
+		}
+		if o.cached.pods.hasView() {
+			maps.DeleteFunc(s.Pods, func(uid types.UID, _ localPod) bool { return gone.Has(uid) })
 		}
 		return true
 	})

@@ -124,3 +124,17 @@ func TestAStatusThatWasAcceptedJustBeforeTheCutStands(t *testing.T) {
 		}
 	})
 }
+
+func TestDeletedPodsAreForgottenOnALinkThatKeepsFlapping(t *testing.T) {
+	withNode(t, func(n *testNode) {
+		for i := range 10 {
+			n.setPods(readyPod(types.UID(fmt.Sprint(i)), fmt.Sprint("10.0.0.", i)))
+			n.cut()
+			n.SetOnline(true)
+			time.Sleep(graceFor / 2)
+		}
+		if pods := n.current.Load().Pods; len(pods) != 1 {
+			t.Fatalf("it remembers %v", pods)
+		}
+	})
+}

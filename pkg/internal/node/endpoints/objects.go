@@ -23,8 +23,9 @@ type cachedObjects struct {
 	// services and slices are both looked up by the Service's namespace/name.
 	services index[service]
 	slices   index[slice]
-	// pods all have the empty key.
+	// pods all have the empty key, and so has zone, which is this node's.
 	pods index[pod]
+	zone index[string]
 }
 
 func newCachedObjects(c *cache.Cache, nodeName func() string) *cachedObjects {
@@ -44,6 +45,11 @@ func newCachedObjects(c *cache.Cache, nodeName func() string) *cachedObjects {
 				name, listsPods := workload.NodeNameOf(e.Key.Query)
 				return listsPods && e.Client.IsNodeIdentity && name == nodeName()
 			},
+		},
+		zone: index[string]{
+			cache: c, resource: request.Core("nodes"),
+			summarize: decoding(func(n *corev1.Node) (string, *string) { return "", new(n.Labels[corev1.LabelTopologyZone]) }),
+			includes:  func(e cache.Entry) bool { return e.Single && e.Key.Query.Name == nodeName() },
 		},
 	}
 }
@@ -65,6 +71,7 @@ func (c *cachedObjects) refresh() {
 	c.services.refresh()
 	c.slices.refresh()
 	c.pods.refresh()
+	c.zone.refresh()
 }
 
 func serviceKey(namespace, name string) string {
@@ -77,6 +84,16 @@ func (c *cachedObjects) service(key string) (*service, bool) {
 		return found[0], true
 	}
 	return &service{}, false
+}
+
+// endpoints returns those of every slice.
+func (c *cachedObjects) endpoints() (all []endpoint) {
+	for _, ofService := range c.slices.all() {
+		for _, s := range ofService {
+			all = append(all, s.endpoints...)
+		}
+	}
+	return all
 }
 
 func (c *cachedObjects) localPods() []*pod { return c.pods.get("") }

@@ -85,12 +85,6 @@ func (o *Overlay) isActive() bool {
 	return o.current.Load().Active || o.grace.isActive() || o.peers.anyInForce()
 }
 
-func (o *Overlay) isOnline() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return !o.onlineSince.IsZero()
-}
-
 // SetOnline takes the state of the link. It must be told of an outage before anything is answered from the cache.
 func (o *Overlay) SetOnline(online bool) {
 	cut := false
@@ -109,8 +103,6 @@ func (o *Overlay) SetOnline(online bool) {
 	})
 	if cut {
 		o.peers.reconsider()
-		// Pods that came while the link was up are not yet among the inputs of their Services' slices.
-		o.options.Changed()
 	}
 	o.wake.Send()
 }
@@ -134,10 +126,7 @@ func (o *Overlay) Run(ctx context.Context) {
 		o.pinDue = false
 		o.mu.Unlock()
 		if pin {
-			o.options.Cache.Flush(ctx)
-			o.cached.refresh()
-			o.pinReadyPods()
-			o.grace.pin(o.cached.slices.all(), o.options.NodeName())
+			o.pin(ctx)
 		}
 		var tick <-chan time.Time
 		if s := o.current.Load(); online && (o.isActive() || s.Rebooted || len(s.Pods) > 0) {
@@ -159,14 +148,29 @@ func (o *Overlay) Run(ctx context.Context) {
 	}
 }
 
+func (o *Overlay) pin(ctx context.Context) {
+	o.options.Cache.Flush(ctx)
+	o.cached.refresh()
+	endpoints := o.cached.endpoints()
+	o.pinReadyPods(endpoints)
+	o.grace.pin(endpoints, o.options.NodeName())
+	// Pods that came while the link was up are not yet among the inputs of their Services' slices.
+	o.options.Changed()
+}
+
 func (o *Overlay) expireGrace() {
+	if !o.grace.isActive() {
+		return
+	}
+	o.cached.slices.refresh()
+	released := o.grace.releaseTaken(o.cached.endpoints())
 	o.mu.Lock()
-	due := o.grace.isActive() && !o.pinDue && !o.onlineSince.IsZero() && time.Since(o.onlineSince) > graceFor
+	due := !o.pinDue && !o.onlineSince.IsZero() && time.Since(o.onlineSince) > graceFor
 	if due {
 		o.grace.end()
 	}
 	o.mu.Unlock()
-	if due {
+	if due || released {
 		o.options.Changed()
 	}
 }

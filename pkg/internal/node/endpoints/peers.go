@@ -84,7 +84,8 @@ func (o *Overlay) Heard(name string, report Report) {
 	o.updatePeers(func(byName map[string]peer) { byName[name] = peer{report: &report} })
 }
 
-// Silent takes the news that a peer is no longer heard. It then counts as having reported no pod.
+// Silent takes the news that a peer is no longer heard. It then counts as having reported no pod, which isBelieved
+// puts into force only if its last report was, or once this node is offline.
 func (o *Overlay) Silent(name string) {
 	o.updatePeers(func(byName map[string]peer) {
 		if last, known := byName[name]; known && last.silentSince.IsZero() {

@@ -156,3 +156,22 @@ func TestTheReportFollowsKubelet(t *testing.T) {
 		n.wantReport(reportOf(false, "b@10.0.0.1"))
 	})
 }
+
+func TestALostAddressHidesNoPodInAnotherSlice(t *testing.T) {
+	withNode(t, func(n *testNode) {
+		n.publishSlices(webSlice("web-1", "a peer 10.0.1.1"), webSlice("web-2", "b peer 10.0.1.2"))
+		n.cut()
+		n.Heard("peer", reportOf(false))
+		n.wantReady()
+		n.Heard("peer", reportOf(false, "b@10.0.1.1"))
+		n.wantReady("b@10.0.1.1")
+	})
+}
+
+func TestANodeWithNoStoredPodListReportsWhatKubeletSays(t *testing.T) {
+	withNode(t, func(n *testNode) {
+		n.start("second")
+		n.learn(readyPod("a", "10.0.0.7"), true)
+		n.wantReport(reportOf(false, "a@10.0.0.7"))
+	})
+}

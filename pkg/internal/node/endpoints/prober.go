@@ -118,8 +118,8 @@ func (p *prober) anyFailing() bool {
 	return results != nil && results.anyFailing
 }
 
-// probe makes one round, and forgets the targets that it is not given. It reports whether the edits may have changed.
-func (p *prober) probe(ctx context.Context, nodes map[string]*nodeTargets) bool {
+// probe makes one round, and forgets the targets that it is not given.
+func (p *prober) probe(ctx context.Context, nodes map[string]*nodeTargets) {
 	p.round++
 	p.setTargets(nodes)
 	var probes sync.WaitGroup
@@ -136,8 +136,7 @@ func (p *prober) probe(ctx context.Context, nodes map[string]*nodeTargets) bool 
 			}
 		}
 	}
-	previous := cmp.Or(p.results.Swap(next), &probeResults{})
-	return (previous.anyFailing || next.anyFailing) && !maps.Equal(previous.byTarget, next.byTarget)
+	p.results.Store(next)
 }
 
 func (p *prober) setTargets(nodes map[string]*nodeTargets) {

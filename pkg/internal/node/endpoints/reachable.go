@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,14 +13,11 @@ import (
 // This file is the rewrite reachable-endpoints. It probes the endpoints of the nodes that are no peers, and marks those
 // that do not answer as not ready, as long as the Service has another for the same ports that is known to work.
 
-// otherSlicesInput is the rewrite input of a slice whose edit depends on what upstream has in other slices. No
-// pod's UID has a slash.
-const otherSlicesInput = "other/slices"
-
 func (o *Overlay) anyUnreachable() bool { return o.grace.isActive() && o.prober.anyFailing() }
 
 // keepProbing goes on through the grace period, which would otherwise bring back a dead node's pods at each blip.
 func (o *Overlay) keepProbing(ctx context.Context) {
+	var last map[serviceEndpoint]result
 	for tick := time.Tick(probePeriod); ; {
 		select {
 		case <-ctx.Done():
@@ -31,12 +29,44 @@ func (o *Overlay) keepProbing(ctx context.Context) {
 			o.cached.refresh()
 			nodes = o.probeTargets()
 		}
-		if o.prober.probe(ctx, nodes) {
+		o.prober.probe(ctx, nodes)
+		if results := o.resultsThatMatter(); !maps.Equal(results, last) {
+			last = results
 			o.options.Changed()
-		} else if o.anyUnreachable() && o.isOnline() {
-			o.options.Changed(otherSlicesInput)
 		}
 	}
+}
+
+type serviceEndpoint struct {
+	service string
+	endpoint
+}
+
+// resultsThatMatter returns the endpoints of the Services that have both a failing one and one that may work. Only
+// those Services are edited, so news of the many that lie wholly beyond the dead link costs open watches nothing.
+func (o *Overlay) resultsThatMatter() map[serviceEndpoint]result {
+	if !o.anyUnreachable() {
+		return nil
+	}
+	all, pods := map[serviceEndpoint]result{}, o.cached.localPods()
+	for key, ofService := range o.cached.slices.all() {
+		if !slices.ContainsFunc(ofService, o.hasFailing) {
+			continue
+		}
+		service, _ := o.cached.service(key)
+		results, mayWork := map[serviceEndpoint]result{}, slices.ContainsFunc(pods, service.selects)
+		for _, slice := range ofService {
+			for _, e := range slice.endpoints {
+				target, _ := o.targetOf(e, slice.ports)
+				results[serviceEndpoint{key, e}] = o.prober.resultOf(target)
+				mayWork = mayWork || o.answers(e, slice.ports)
+			}
+		}
+		if mayWork {
+			maps.Copy(all, results)
+		}
+	}
+	return all
 }
 
 // probeTargets returns, by node, the ready endpoints of the Services that could do without one.
@@ -110,7 +140,6 @@ func (o *Overlay) inputsOfOtherSlices(edited *discoveryv1.EndpointSlice) (inputs
 		return nil
 	}
 	for _, other := range o.cached.otherSlices(edited) {
-		inputs = append(inputs, otherSlicesInput)
 		for _, e := range other.endpoints {
 			inputs = o.appendInput(inputs, e)
 		}

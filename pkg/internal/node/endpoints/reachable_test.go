@@ -179,5 +179,10 @@ func TestTheNodeNextDoorIsWatchedAmongAThousandThatAreAway(t *testing.T) {
 		n.network.drop(nextDoor...)
 		time.Sleep(noticedIn)
 		n.wantReady("a@10.0.0.1")
+
+		time.Sleep(time.Minute)
+		if n.stop(); len(n.due) > 0 {
+			t.Fatalf("the nodes that are away had open watches corrected %d times", len(n.due))
+		}
 	})
 }

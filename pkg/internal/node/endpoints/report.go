@@ -87,6 +87,11 @@ func (o *Overlay) refreshReport() {
 		Partial: !s.Rebooted && !o.cached.pods.hasView(),
 		Pods:    map[types.UID]PodStatus{},
 	}
+	if !o.cached.pods.hasView() {
+		for uid, reported := range s.Pods {
+			report.Pods[uid] = reported.PodStatus
+		}
+	}
 	for _, pod := range o.cached.localPods() {
 		status := pod.status
 		if reported, known := s.Pods[pod.uid]; known {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -129,7 +130,7 @@ func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
 	}
 	s, publishesNotReady := o.current.Load(), o.publishesNotReady(slice)
 	o.joinSlice(s, slice)
-	kept := slice.Endpoints[:0]
+	kept, noAddress := slice.Endpoints[:0], map[types.UID]bool{}
 	for _, e := range slice.Endpoints {
 		listed := endpointOfSlice(e)
 		status, known := o.statusOf(s, listed)
@@ -138,7 +139,7 @@ func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
 			continue
 		}
 		address := status.address(listed.address)
-		e.Addresses[0] = cmp.Or(address, listed.address)
+		e.Addresses[0], noAddress[listed.uid] = cmp.Or(address, listed.address), address == ""
 		serving, terminating := status.Ready && address != "", listed.terminating || status.Terminating
 		ready := serving && !terminating || address != "" && publishesNotReady
 		// An absent condition is filled in only where its default would be wrong.
@@ -156,6 +157,25 @@ func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
 		}
 	}
 	slice.Endpoints = kept
+	o.dropLostAddresses(slice, noAddress)
+}
+
+// dropLostAddresses removes the entries of pods that have no address, if another pod of the Service may have their old
+// one. kube-proxy keeps one entry for each address, and could keep the one that is not ready.
+func (o *Overlay) dropLostAddresses(slice *discoveryv1.EndpointSlice, noAddress map[types.UID]bool) {
+	if len(noAddress) == 0 {
+		return
+	}
+	inUse, hasOtherSlices := map[string]bool{}, len(o.cached.otherSlices(slice)) > 0
+	for _, e := range slice.Endpoints {
+		if listed := endpointOfSlice(e); !noAddress[listed.uid] {
+			inUse[listed.address] = true
+		}
+	}
+	slice.Endpoints = slices.DeleteFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+		listed := endpointOfSlice(e)
+		return noAddress[listed.uid] && (hasOtherSlices || inUse[listed.address])
+	})
 }
 
 func (o *Overlay) editEndpoints(endpoints *legacyEndpoints) {
