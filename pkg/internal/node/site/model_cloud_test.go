@@ -45,6 +45,8 @@ type controlPlane struct {
 	slices   []*discoveryv1.EndpointSlice
 	boots    map[types.UID]int
 	slicesAt time.Time
+	// contradicts makes the slices say the opposite of each pod's readiness.
+	contradicts bool
 }
 
 func (c *controlPlane) nextRV() string {
@@ -101,7 +103,7 @@ func (c *controlPlane) writeSlices() {
 		for _, n := range c.nodes {
 			for _, p := range n.pods {
 				if state := p.upstream; p.service == service && state.ip != "" {
-					c.boots[p.uid] = state.boot
+					c.boots[p.uid], state.ready = state.boot, state.ready != c.contradicts
 					slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 						Addresses: []string{state.ip}, NodeName: &n.name,
 						Conditions: discoveryv1.EndpointConditions{Ready: &state.ready, Serving: &state.ready, Terminating: new(false)},

@@ -188,10 +188,22 @@ func (w *world) convergeOnline() {
 	}
 	w.awaitTruth()
 	w.pass(150 * time.Second)
+	w.wantUpstreams()
+
+	// An edit that is still in force shows only where upstream and the nodes disagree.
+	w.cloud.contradicts = true
+	w.cloud.writeSlices()
+	pick(w, w.nodes...).setSide(1)
+	w.pass(settlesIn)
+	w.wantUpstreams()
+}
+
+func (w *world) wantUpstreams() {
 	for _, n := range w.nodes {
 		for _, want := range w.cloud.slices {
 			if got := n.holdfast.client.slice(want.Name); !reflect.DeepEqual(got, want) {
-				w.fail("%s ends with %v, and upstream with %v", n.name, got, want)
+				w.fail("%s ends with %sat %s, and upstream with %sat %s",
+					n.name, describeSlices(got), got.ResourceVersion, describeSlices(want), want.ResourceVersion)
 			}
 		}
 	}
@@ -219,7 +231,7 @@ func (w *world) wantTruth(n *modelNode, p *modelPod) {
 
 // check holds what a node's client has been shown against what must be true at all times.
 func (w *world) check(n *modelNode) {
-	if n.holdfast == nil || n.holdfast.client == nil {
+	if n.holdfast == nil || n.holdfast.client == nil || w.cloud.contradicts {
 		return
 	}
 	for _, owner := range w.nodes {
