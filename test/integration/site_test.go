@@ -195,12 +195,12 @@ func TestSitePeerIsNotBelievedAboutAnothersPod(t *testing.T) {
 	}
 	informer := a.followPodsOf(b)
 	a.cut()
-	// c does not have that pod, and says so.
-	informer.await("on-peer", oldIPv6+" down")
+	// c does not have that pod, and says so, which leaves the slice empty.
+	informer.await("on-peer")
 	b.cut()
 	b.report(podStatus(true, newIP, newIPv6)).wantRefused()
 	informer.await("v6", newIPv6+" ready")
-	for name, want := range map[string]string{"on-peer": oldIPv6 + " down", "outside": oldIPv6 + " ready"} {
+	for name, want := range map[string]string{"on-peer": "", "outside": oldIPv6 + " ready"} {
 		slice := &discoveryv1.EndpointSlice{}
 		a.operator.cached(b.slices() + "/" + name).into(slice)
 		wantEqual(t, "the slice "+name, describeSlice(slice), want)

@@ -59,10 +59,14 @@ func (d *daemon) newAdminServer(handler http.Handler) *http.Server {
 
 func listen(ctx context.Context, address string) (net.Listener, error) {
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	return listener, explainListen(err)
+}
+
+func explainListen(err error) error {
 	if err != nil {
-		return nil, fmt.Errorf("%w; free that address, or name another", err)
+		return fmt.Errorf("%w; free that address, or name another", err)
 	}
-	return listener, nil
+	return nil
 }
 
 func (d *daemon) newProxyServer(ctx context.Context) (*http.Server, error) {

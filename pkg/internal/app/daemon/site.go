@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/site"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/freebind"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
 )
@@ -88,14 +89,15 @@ func (d *daemon) wireSite(authority func() []byte) {
 func (d *daemon) startSite(ctx context.Context) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	listener, err := listen(ctx, d.Config.SiteListen)
+	// The node may boot with its LAN down, and must start its pods all the same.
+	listener, err := freebind.Listen(ctx, d.Config.SiteListen)
 	if err == nil {
 		running.Go(func() { d.site.Run(ctx, listener) })
 	}
 	return func() {
 		cancel()
 		running.Wait()
-	}, d.Config.FieldError("site-listen", "siteListen", err)
+	}, d.Config.FieldError("site-listen", "siteListen", explainListen(err))
 }
 
 func (d *daemon) siteStatus() *status.Site {

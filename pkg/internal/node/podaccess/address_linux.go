@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -25,14 +24,6 @@ func onLoopback(ip netip.Addr) (netlink.Link, *netlink.Addr, error) {
 	}
 	loopback, err := netlink.LinkByName("lo")
 	return loopback, address, err
-}
-
-func allowAbsentAddress(_, _ string, socket syscall.RawConn) error {
-	var err error
-	controlErr := socket.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1)
-	})
-	return errors.Join(controlErr, err)
 }
 
 func isLocal(ip net.IP) bool {

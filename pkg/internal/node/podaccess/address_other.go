@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"syscall"
 )
 
 // AddAddress works only on Linux.
@@ -16,5 +15,3 @@ func AddAddress(netip.Addr) error { return errors.New("it needs Linux") }
 func RemoveAddress(netip.Addr) error { return nil }
 
 func isOnThisNode(net.IP, []net.IP) bool { return false }
-
-func allowAbsentAddress(string, string, syscall.RawConn) error { return nil }

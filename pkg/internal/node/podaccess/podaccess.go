@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/freebind"
 )
 
 // IPv6Address is where the pods of an IPv6 cluster find Holdfast. It is a unique local address, since a link-local one
@@ -16,7 +18,7 @@ var IPv6Address = netip.MustParseAddr("fd68:6f6c:6466::1")
 // Listen listens on an address that the node need not have yet; AddAddress adds it. The routes to apiServers show which
 // network interfaces lead off the node.
 func Listen(ctx context.Context, address netip.AddrPort, apiServers []net.IP, log *slog.Logger) (net.Listener, error) {
-	listener, err := (&net.ListenConfig{Control: allowAbsentAddress}).Listen(ctx, "tcp", address.String())
+	listener, err := freebind.Listen(ctx, address.String())
 	if err != nil {
 		return nil, err
 	}
