@@ -108,7 +108,7 @@ func (n *siteNode) awaitSynced() {
 // followPodsOf runs an informer of another node's slices through this node's Holdfast.
 func (n *siteNode) followPodsOf(other *siteNode) *sliceFollower {
 	n.t.Helper()
-	n.operator.warm(other.path("services"))
+	n.operator.named("dns/v1").warm(other.path("services"))
 	informer := service{fixture: &fixture{t: n.t, ns: other.ns, cluster: n.cluster, holdfast: n.holdfast}}.follow(asProtobuf)
 	informer.await("v4", oldIP+" ready", remote)
 	return informer
