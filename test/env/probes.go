@@ -1,8 +1,9 @@
 package env
 
 import (
-	"bytes"
+	"context"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -15,9 +16,11 @@ import (
 const probingRewrite = "reachable-endpoints"
 
 // binaryProbes is false for a release from before that rewrite, which would refuse its name.
+// The help lists no rewrites, but --site-peer came with this one.
 var binaryProbes = sync.OnceValue(func() bool {
-	program, err := os.ReadFile(os.Getenv("HOLDFAST_BINARY"))
-	return err != nil || bytes.Contains(program, []byte(probingRewrite))
+	program, _ := Binary()
+	help, err := output(exec.CommandContext(context.Background(), program, "serve", "--help"))
+	return err != nil || strings.Contains(help, "--site-peer")
 })
 
 // withoutProbes returns the flag that goes before args to turn probingRewrite
