@@ -33,13 +33,14 @@ test-new:
 	test/node/run.sh $(TESTFLAGS)
 	$(MAKE) test-install RUN=WithAddons
 	$(MAKE) test-doom
+	$(MAKE) test-site RUN=/nftables
 
 test-node:
 	test/node/run.sh
 
 # golangci-lint includes go vet's analyzers, as govet.
 lint:
-	linter=$$(test/assets.sh --tool golangci-lint) && "$$linter" run --build-tags node,faults,install ./... && \
+	linter=$$(test/assets.sh --tool golangci-lint) && "$$linter" run --build-tags node,faults,install,site ./... && \
 		cd test/csi && "$$linter" run ./...
 
 demo:
