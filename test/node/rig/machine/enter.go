@@ -4,6 +4,7 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -58,31 +60,58 @@ func (m *Machine) Dial(ctx context.Context, port int, network, address string) (
 			dialer.LocalAddr = &net.UDPAddr{Port: port}
 		}
 	}
-	return inNetwork(m, func() (net.Conn, error) { return dialer.DialContext(ctx, network, address) })
+	leave, err := m.enterNetwork()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	// Only the socket's creation needs the namespace, so no thread is held while it connects.
+	left := false
+	dialer.Control = func(string, string, syscall.RawConn) error {
+		if left {
+			return errors.New("the first attempt failed, and a second would be made in the host's network")
+		}
+		left = true
+		leave()
+		return nil
+	}
+	return dialer.DialContext(ctx, network, address)
 }
 
 // Listen opens a TCP port inside the machine, for the test to serve.
 func (m *Machine) Listen(ctx context.Context, address string) (net.Listener, error) {
-	return inNetwork(m, func() (net.Listener, error) { return new(net.ListenConfig).Listen(ctx, "tcp", address) })
+	leave, err := m.enterNetwork()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	return new(net.ListenConfig).Listen(ctx, "tcp", address)
 }
 
-// inNetwork opens a socket in the machine's network namespace.
-func inNetwork[Socket any](m *Machine, open func() (Socket, error)) (socket Socket, err error) {
+// hostNetwork is the namespace of the first thread, which never leaves it.
+var hostNetwork = sync.OnceValues(func() (*os.File, error) { return os.Open("/proc/self/ns/net") })
+
+// enterNetwork moves the calling goroutine into the machine's network namespace, until it first calls leave.
+func (m *Machine) enterNetwork() (leave func(), err error) {
+	home, err := hostNetwork()
+	if err != nil {
+		return nil, err
+	}
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", m.PID()))
 	if err != nil {
-		return socket, err
+		return nil, err
 	}
 	defer namespace.Close()
 
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		// Never unlocked: the runtime then discards the thread instead of reusing it.
-		runtime.LockOSThread()
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			socket, err = open()
+	runtime.LockOSThread()
+	if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+		runtime.UnlockOSThread()
+		return nil, err
+	}
+	return sync.OnceFunc(func() {
+		if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
+			panic(fmt.Errorf("a thread is left in a machine's network: %w", err))
 		}
-	}()
-	<-done
-	return socket, err
+		runtime.UnlockOSThread()
+	}), nil
 }
