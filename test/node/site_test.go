@@ -112,10 +112,10 @@ func TestSiteSplit(t *testing.T) {
 			s.swapAddresses(t, c)
 			s.boot(t, "c booted apart", s.among(c), c)
 		})
-		requireBackWithin(t, bootBudget, "the LAN healed", s.among(a, b, c), func() { s.cluster.Heal(t, c) })
+		requireBack(t, "the LAN healed", s.among(a, b, c), func() { s.cluster.Heal(t, c) })
 
 		requireOutWithin(t, outWithPeers, "a's cable was pulled", slices.Concat(s.among(a), s.among(b, c)), func() { a.Unplug(t) })
-		requireBackWithin(t, bootBudget, "it was plugged in", s.among(a, b, c), func() { a.Plug(t) })
+		requireBack(t, "it was plugged in", s.among(a, b, c), func() { a.Plug(t) })
 		s.reconnect(t, b)
 	},
 		siteOptions{nodes: 3, mode: rig.IPTables, discovery: byLabel},
@@ -140,7 +140,7 @@ func (s *site) failProbe(t *testing.T, pod *sitePod) {
 	requireOutWithin(t, outWithPeers, pod.name+" began to fail its probe", s.routes(s.nodes, rest), func() {
 		rig.Must(t, os.Remove(pod.node.Path(pod.file("ready"))))
 	})
-	requireBackWithin(t, bootBudget, "it passed its probe again", s.among(s.nodes...), func() { pod.provideFiles(t) })
+	requireBack(t, "it passed its probe again", s.among(s.nodes...), func() { pod.provideFiles(t) })
 }
 
 // cutBeforePodHasAddress cuts the site off while a new pod waits for a volume, and requires the pod to join its Service.

@@ -246,7 +246,7 @@ func (s *site) keepAddresses(t *testing.T, node *rig.Node) {
 // boot powers the nodes on, and requires the routes to work in time with each pod at the address planned for it.
 func (s *site) boot(t *testing.T, what string, routes []route, nodes ...*rig.Node) {
 	t.Helper()
-	requireBackWithin(t, bootBudget, what, routes, func() {
+	requireBack(t, what, routes, func() {
 		for _, node := range nodes {
 			node.Boot(t)
 		}
