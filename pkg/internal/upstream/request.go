@@ -151,6 +151,9 @@ func (s *server) do(r *request) (*http.Response, error) {
 		case errors.Is(err, errBroken) && r.mayRetry() && try == 0 && started.ago() < pingAfter:
 			// The connection was probably stale, and a new one costs less than a probe.
 			continue
+		case errors.Is(err, errStranded) && r.mayRetry() && try == 0 && s.pool.backlogged.load() > started:
+			// The time went on a queue, whose last replies a busy server or node may also have put out of order.
+			continue
 		}
 		err = s.diagnose(ctx, period, err)
 		if !r.mayRetry() || try > 0 || started.ago() >= retryWithin {

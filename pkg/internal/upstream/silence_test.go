@@ -106,6 +106,17 @@ func TestAStrandedConnectionIsReplacedWhileOthersWork(t *testing.T) {
 	})
 }
 
+func TestAReadIsTriedAgainIfItsConnectionIsGivenUpAfterAQueue(t *testing.T) {
+	setup{}.run(t, func(f *fixture) {
+		f.warm()
+		f.restore()
+		wantDelivered := f.fillQueue()
+		must(f.t, f.get())
+		wantDelivered()
+		f.wantNoOutage()
+	})
+}
+
 func TestAStrandedWatchEndsWithinAMinuteWhileOthersWork(t *testing.T) {
 	setup{}.run(t, func(f *fixture) {
 		f.handle(afterFirstByte(hang))
