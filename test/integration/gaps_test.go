@@ -1,12 +1,16 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/holdfast-edge/holdfast/test/env"
@@ -18,6 +22,24 @@ func (f *fixture) now(path string) string { return f.direct.get(query(path, "lim
 func (f *fixture) wantNoRelist() {
 	f.t.Helper()
 	wantEqual(f.t, "the relists", f.count(cacheRepair, "refills"), 0)
+}
+
+// amidOtherChanges keeps changing a ConfigMap in another namespace, as a living cluster would. A watch gets a bookmark
+// only if the server's watch cache has moved past the last event that it replayed, even one that it filtered out.
+func (f *fixture) amidOtherChanges(action func()) {
+	f.t.Helper()
+	ctx, stop := context.WithCancel(f.t.Context())
+	var changing sync.WaitGroup
+	defer changing.Wait()
+	defer stop()
+	changing.Go(func() {
+		elsewhere := f.api.CoreV1().ConfigMaps(metav1.NamespacePublic)
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			_, _ = elsewhere.Create(ctx, newConfigMap(f.ns, ""), metav1.CreateOptions{})
+			_ = elsewhere.Delete(f.t.Context(), f.ns, metav1.DeleteOptions{})
+		}, 200*time.Millisecond)
+	})
+	action()
 }
 
 func TestGapsAfterACrashAreClosedWithoutAList(t *testing.T) {
@@ -44,9 +66,12 @@ func TestGapsAfterACrashAreClosedWithoutAList(t *testing.T) {
 		rv := f.put("created", "first")
 
 		f.boot()
-		for _, path := range paths {
+		// The whole list goes last: its deletion would erase the record of that one name, which is then fetched again.
+		for _, path := range paths[1:] {
 			f.operator.accepting(accept.watch).watch(watching(path, rv))
 		}
+		f.amidOtherChanges(func() { f.awaitCount(cacheRepair, "catchUps", len(paths)-1) })
+		f.operator.accepting(accept.watch).watch(watching(paths[0], rv))
 		f.awaitCount(cacheRepair, "catchUps", len(paths))
 		f.settle()
 		f.wantNoRelist()
