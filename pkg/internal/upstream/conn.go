@@ -127,12 +127,17 @@ func (c *conn) Write(p []byte) (int, error) {
 
 // Close takes the connection out of the pool. TLS and HTTP call it too, when they give up on the connection.
 func (c *conn) Close() error {
-	s := c.server
-	s.mu.Lock()
-	s.conns = slices.DeleteFunc(s.conns, func(other *conn) bool { return other == c })
-	s.mu.Unlock()
+	c.leavePool()
 	c.cancel()
 	return c.Conn.Close()
+}
+
+// leavePool keeps new requests off the connection.
+func (c *conn) leavePool() {
+	s := c.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.conns = slices.DeleteFunc(s.conns, func(other *conn) bool { return other == c })
 }
 
 func (c *conn) close() { _ = c.Close() }

@@ -16,7 +16,8 @@ const (
 	maxKeptBody = 1 << 20
 	// maxUnprocessed bounds the tries of a request on connections that the server is shutting down.
 	maxUnprocessed = 8
-	// retryWithin is how long after its start a request is still tried again on the same server.
+	// retryWithin is how long after its start a request is still tried again on the same server. Time behind a queue on
+	// the link does not count.
 	retryWithin = 2 * silenceTimeout
 )
 
@@ -131,6 +132,7 @@ func (p *Pool) classify(ctx context.Context, err error, sent bool) error {
 // do sends a request to this server, and tries again where that is safe.
 func (s *server) do(r *request) (*http.Response, error) {
 	ctx, started := r.Context(), now()
+	hasTime := func() bool { return s.pool.timeLeft(started, retryWithin) > 0 }
 	for try := 0; ; try++ {
 		period := s.currentPeriod()
 		if !period.available {
@@ -146,17 +148,14 @@ func (s *server) do(r *request) (*http.Response, error) {
 			return nil, errUnavailable
 		case ctx.Err() != nil, errors.Is(err, errBadRequest):
 			return nil, err
-		case a.unprocessed && r.mayRetry() && try < maxUnprocessed && started.ago() < retryWithin:
+		case a.unprocessed && r.mayRetry() && try < maxUnprocessed && hasTime():
 			continue
 		case errors.Is(err, errBroken) && r.mayRetry() && try == 0 && started.ago() < pingAfter:
 			// The connection was probably stale, and a new one costs less than a probe.
 			continue
-		case errors.Is(err, errStranded) && r.mayRetry() && try == 0 && s.pool.backlogged.load() > started:
-			// The time went on a queue, whose last replies a busy server or node may also have put out of order.
-			continue
 		}
 		err = s.diagnose(ctx, period, err)
-		if !r.mayRetry() || try > 0 || started.ago() >= retryWithin {
+		if !r.mayRetry() || try > 0 || !hasTime() {
 			return nil, err
 		}
 	}

@@ -106,12 +106,21 @@ func TestAStrandedConnectionIsReplacedWhileOthersWork(t *testing.T) {
 	})
 }
 
-func TestAReadIsTriedAgainIfItsConnectionIsGivenUpAfterAQueue(t *testing.T) {
+func TestReadsAreTriedAgainIfTheirConnectionIsGivenUpAfterAQueue(t *testing.T) {
 	setup{}.run(t, func(f *fixture) {
 		f.warm()
 		f.restore()
 		wantDelivered := f.fillQueue()
-		must(f.t, f.get())
+		// One read gives the connection up. The others only see it close.
+		const reads = 3
+		results := make(chan error, reads)
+		for range reads {
+			go func() { results <- f.get() }()
+			time.Sleep(time.Second + checkEvery/reads)
+		}
+		for range reads {
+			must(f.t, <-results)
+		}
 		wantDelivered()
 		f.wantNoOutage()
 	})

@@ -83,6 +83,8 @@ func (w *watchdog) check(a *attempt) {
 }
 
 func (a *attempt) giveUp(verdict error) {
+	// What follows the failure, a probe or another try, must not pick this connection.
+	a.conn.leavePool()
 	a.cancel(verdict)
 	go func() {
 		// The outage comes first, so that the connection's other requests are not retried on a dead link.
