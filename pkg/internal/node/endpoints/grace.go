@@ -78,6 +78,9 @@ func (g *gracePeriod) pin(endpoints []endpoint, thisNode string) {
 // releaseTaken stops keeping the endpoints at whose address upstream has since seen another pod become ready, as after
 // their node's reboot. It reports whether there were any.
 func (g *gracePeriod) releaseTaken(endpoints []endpoint) bool {
+	if !slices.ContainsFunc(endpoints, func(e endpoint) bool { return !e.serving && g.keepsReady(e) }) {
+		return false
+	}
 	taken := map[string]bool{}
 	for _, e := range endpoints {
 		if e.uid != "" && e.serving && !e.terminating && !g.keepsReady(e) {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -28,6 +29,8 @@ type index[T any] struct {
 	// or what a view holds, takes both locks.
 	mu    sync.RWMutex
 	views map[cache.Key]*indexedView[T]
+	// generation grows whenever get may answer differently, so that work over all objects can wait for a change.
+	generation atomic.Uint64
 }
 
 type indexedView[T any] struct {
@@ -68,9 +71,12 @@ func (i *index[T]) get(key string) (objects []*T) {
 func (i *index[T]) all() map[string][]*T {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	all := map[string][]*T{}
+	var all map[string][]*T
 	oldestFirst := func(a, b *indexedView[T]) int { return cmp.Compare(a.rv, b.rv) }
 	for _, view := range slices.SortedFunc(maps.Values(i.views), oldestFirst) {
+		if all == nil {
+			all = make(map[string][]*T, len(view.byKey))
+		}
 		maps.Copy(all, view.byKey)
 	}
 	return all
@@ -108,6 +114,9 @@ func (i *index[T]) refresh() {
 func (i *index[T]) keepOnly(views map[cache.Key]*indexedView[T]) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if !maps.Equal(i.views, views) {
+		i.generation.Add(1)
+	}
 	i.views = views
 }
 
@@ -125,6 +134,9 @@ func (i *index[T]) load(e cache.Entry) (_ *indexedView[T], err error) {
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if whole || len(changed) > 0 || view.rv != e.RV {
+		i.generation.Add(1)
+	}
 	view.rv, view.version = e.RV, version
 	if whole || view.byName == nil {
 		view.byName, view.byKey = map[string]indexedObject[T]{}, map[string][]*T{}

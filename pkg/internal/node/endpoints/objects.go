@@ -74,6 +74,11 @@ func (c *cachedObjects) refresh() {
 	c.zone.refresh()
 }
 
+// generation grows whenever a Service, a slice or a local pod may have changed.
+func (c *cachedObjects) generation() uint64 {
+	return c.services.generation.Load() + c.slices.generation.Load() + c.pods.generation.Load()
+}
+
 func serviceKey(namespace, name string) string {
 	return wire.Meta{Namespace: namespace, Name: name}.Key()
 }
@@ -87,8 +92,10 @@ func (c *cachedObjects) service(key string) (*service, bool) {
 }
 
 // endpoints returns those of every slice.
-func (c *cachedObjects) endpoints() (all []endpoint) {
-	for _, ofService := range c.slices.all() {
+func (c *cachedObjects) endpoints() []endpoint {
+	byService := c.slices.all()
+	all := make([]endpoint, 0, len(byService))
+	for _, ofService := range byService {
 		for _, s := range ofService {
 			all = append(all, s.endpoints...)
 		}

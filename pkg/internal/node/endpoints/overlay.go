@@ -55,6 +55,8 @@ type Overlay struct {
 	reporter reporter
 	prober   prober
 	wake     wake.Signal
+	// checkedSlices is the generation of the slices that expireGrace has last looked through.
+	checkedSlices uint64
 
 	// mu orders the updates of current and the start and end of the grace period, and guards the fields below.
 	mu sync.Mutex
@@ -163,7 +165,10 @@ func (o *Overlay) expireGrace() {
 		return
 	}
 	o.cached.slices.refresh()
-	released := o.grace.releaseTaken(o.cached.endpoints())
+	released := false
+	if generation := o.cached.slices.generation.Load(); generation != o.checkedSlices {
+		o.checkedSlices, released = generation, o.grace.releaseTaken(o.cached.endpoints())
+	}
 	o.mu.Lock()
 	due := !o.pinDue && !o.onlineSince.IsZero() && time.Since(o.onlineSince) > graceFor
 	if due {

@@ -118,7 +118,9 @@ func (p *peers) update(change func(map[string]peer)) {
 			next[name] = node.report
 		}
 	}
-	p.inForce.Store(&next)
+	if !maps.Equal(previous, next) {
+		p.inForce.Store(&next)
+	}
 	p.mu.Unlock()
 	// A report that comes into force, ends, or becomes partial also concerns the pods that it does not name.
 	if !maps.EqualFunc(previous, next, func(a, b *Report) bool {

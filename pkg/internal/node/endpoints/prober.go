@@ -118,10 +118,9 @@ func (p *prober) anyFailing() bool {
 	return results != nil && results.anyFailing
 }
 
-// probe makes one round, and forgets the targets that it is not given.
-func (p *prober) probe(ctx context.Context, nodes map[string]*nodeTargets) {
+// probe makes one round, and reports whether the results have changed.
+func (p *prober) probe(ctx context.Context) bool {
 	p.round++
-	p.setTargets(nodes)
 	var probes sync.WaitGroup
 	for _, node := range p.dueNodes() {
 		probes.Go(func() { p.probeNode(ctx, node) })
@@ -136,13 +135,15 @@ func (p *prober) probe(ctx context.Context, nodes map[string]*nodeTargets) {
 			}
 		}
 	}
-	p.results.Store(next)
+	previous := p.results.Swap(next)
+	return previous == nil || !maps.Equal(previous.byTarget, next.byTarget)
 }
 
+// setTargets takes the targets of the next rounds, and forgets any others.
 func (p *prober) setTargets(nodes map[string]*nodeTargets) {
 	kept := map[string]*probedNode{}
 	for name, given := range nodes {
-		node := cmp.Or(p.nodes[name], &probedNode{due: p.round})
+		node := cmp.Or(p.nodes[name], &probedNode{due: p.round + 1})
 		targets := map[target]*probedTarget{}
 		for _, t := range given.targets {
 			if targets[t] = node.targets[t]; targets[t] == nil {

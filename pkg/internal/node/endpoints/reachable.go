@@ -15,21 +15,43 @@ import (
 
 func (o *Overlay) anyUnreachable() bool { return o.grace.isActive() && o.prober.anyFailing() }
 
+// probeInputs is all that the choice of targets depends on. What the pointers lead to is replaced, never changed.
+type probeInputs struct {
+	state    *state
+	ready    *readyEndpoints
+	reports  *map[string]*Report
+	cached   uint64
+	nodeName string
+}
+
+func (o *Overlay) probeInputs() probeInputs {
+	return probeInputs{
+		o.current.Load(), o.grace.current.Load(), o.peers.inForce.Load(), o.cached.generation(), o.options.NodeName(),
+	}
+}
+
 // keepProbing goes on through the grace period, which would otherwise bring back a dead node's pods at each blip.
 func (o *Overlay) keepProbing(ctx context.Context) {
 	var last map[serviceEndpoint]result
+	var lastInputs probeInputs
 	for tick := time.Tick(probePeriod); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
 		}
-		var nodes map[string]*nodeTargets
 		if o.grace.isActive() {
 			o.cached.refresh()
-			nodes = o.probeTargets()
 		}
-		o.prober.probe(ctx, nodes)
+		// An outage may last for weeks, so a round in which nothing has changed does not go through the Services.
+		inputs := o.probeInputs()
+		inputsChanged := inputs != lastInputs
+		if lastInputs = inputs; inputsChanged {
+			o.prober.setTargets(o.probeTargets())
+		}
+		if resultsChanged := o.prober.probe(ctx); !resultsChanged && !inputsChanged {
+			continue
+		}
 		if results := o.resultsThatMatter(); !maps.Equal(results, last) {
 			last = results
 			o.options.Changed()
@@ -71,6 +93,9 @@ func (o *Overlay) resultsThatMatter() map[serviceEndpoint]result {
 
 // probeTargets returns, by node, the ready endpoints of the Services that could do without one.
 func (o *Overlay) probeTargets() map[string]*nodeTargets {
+	if !o.grace.isActive() {
+		return nil
+	}
 	s, pods, nodes := o.current.Load(), o.cached.localPods(), map[string]*nodeTargets{}
 	for key, ofService := range o.cached.slices.all() {
 		service, _ := o.cached.service(key)

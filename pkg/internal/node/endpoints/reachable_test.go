@@ -60,6 +60,43 @@ func TestEndpointsThatStopAnsweringAreLeftOutUntilTheyAnswer(t *testing.T) {
 	})
 }
 
+func TestProbesFollowWhatChangesAfterAQuietSpell(t *testing.T) {
+	for name, c := range map[string]struct{ before, change func(*testNode) }{
+		"a slice gains the endpoint": {
+			func(n *testNode) { n.publish(local) },
+			func(n *testNode) { n.publish(local, remote) },
+		},
+		"its Service stops publishing unready addresses": {
+			func(n *testNode) { n.setService("publishNotReadyAddresses: true"); n.publish(local, remote) },
+			func(n *testNode) { n.setService("") },
+		},
+		"its Service gains a local pod": {
+			func(n *testNode) { n.setService(""); n.publish(remote) },
+			func(n *testNode) { n.setPods(unreadyPod()) },
+		},
+		"its node leaves the site": {
+			func(n *testNode) { n.SetPeers([]string{"there"}); n.publish(local, remote) },
+			func(n *testNode) { n.SetPeers(nil) },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNode(t, func(n *testNode) {
+				c.before(n)
+				n.cut()
+				time.Sleep(time.Minute)
+				if dialed := n.network.takeDialed(); dialed != nil {
+					t.Fatalf("before the change, it has probed %q", dialed)
+				}
+				c.change(n)
+				time.Sleep(2 * probePeriod)
+				if dialed := n.network.takeDialed(); !slices.Contains(dialed, "10.0.1.1:80") {
+					t.Fatalf("after the change, it has probed %q", dialed)
+				}
+			})
+		})
+	}
+}
+
 func TestOneLostProbeLeavesNothingOut(t *testing.T) {
 	withNode(t, func(n *testNode) {
 		n.publish(local, remote)
