@@ -131,6 +131,12 @@ func (s *follower) cut(ctx context.Context) error {
 	return s.getPresent(ctx)
 }
 
+// awaitFirstProbes waits out the last of the work that starts an outage: within 2 s, Holdfast chooses the endpoints to probe.
+func (*follower) awaitFirstProbes(context.Context) error {
+	time.Sleep(3 * time.Second)
+	return nil
+}
+
 func (s *follower) reconnect(ctx context.Context) error {
 	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 	return errors.Join(s.link.Restore(), env.Poll(time.Minute, func() error {

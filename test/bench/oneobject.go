@@ -30,7 +30,7 @@ var operations = []operation{
 	{title: "A write that changes nothing", run: (*follower).patchNothing, times: 200},
 	{title: "A pod's status patch, shown on a watch", prepare: []step{(*follower).movePod}, run: (*follower).movePod, times: 50},
 	{title: "Just after a reconnect: a Service's and a slice's events", prepare: []step{(*follower).reconnect}, run: (*follower).changeServiceAndSlice, times: 100},
-	{title: "One GET of an absent object, after the view has changed", beforeTurn: []step{(*follower).reconnect, (*follower).changeSlice, (*follower).cut}, run: (*follower).getAbsent, times: 1},
+	{title: "One GET of an absent object, after the view has changed", beforeTurn: []step{(*follower).reconnect, (*follower).changeSlice, (*follower).cut, (*follower).awaitFirstProbes}, run: (*follower).getAbsent, times: 1},
 }
 
 // oneObject measures how the CPU for work about one object grows among ten times as many.
