@@ -3,9 +3,12 @@
 package integration
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/holdfast-edge/holdfast/test/env"
 )
@@ -75,6 +78,24 @@ func TestFaultACrashOfARealisticNodeCostsLittleAndLosesNoPod(t *testing.T) {
 	n.settle()
 	t.Logf("on the thin link, all views were mended %v after the start", time.Since(began).Round(time.Second))
 	n.wantNoRelist()
+}
+
+func TestFaultASecretThatACrashLostIsFetchedAheadOfTheGaps(t *testing.T) {
+	n := startRealisticNode(t, realisticSize)
+	n.leaveDiskBehind()
+	check(t, n.createWorkload("last"))
+	// The kill must come before the next commit, which the usual polling is too slow for.
+	check(t, wait.PollUntilContextTimeout(t.Context(), time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		return slices.Contains(n.clients.givenBefore(time.Now()), givenObject{"secrets", "last"}), nil
+	}))
+	n.holdfast.Kill()
+	n.link.Shape(env.ThinLink)
+	n.boot()
+	n.awaitClients()
+	time.Sleep(recordBound)
+	n.holdfast.Kill()
+	n.cut()
+	n.wantCurrent(n.boot().node, byName(n.path("secrets"), "last"))
 }
 
 func TestFaultALargeRelistThatIsCutOnAThinLinkCostsOneCopy(t *testing.T) {

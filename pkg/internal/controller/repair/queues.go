@@ -37,17 +37,20 @@ func newQueues() *queues {
 }
 
 // priority puts the node's tasks before pods'. Of either, the check for a restored etcd comes first, since it can tell
-// only until upstream has reached the old versions again, and what mends no view comes last.
+// only until upstream has reached the old versions again. A missing object comes next, since a pod can start with an
+// old Secret but not with none. What mends no view comes last.
 func (t task) priority() int {
 	priority := 0
 	switch {
 	case t.job == checkRestore:
+		priority = 3
+	case t.job.repairs() && t.isMissing:
 		priority = 2
 	case t.job.repairs():
 		priority = 1
 	}
 	if t.isNode {
-		priority += 3
+		priority += 4
 	}
 	return priority
 }

@@ -49,10 +49,15 @@ type task struct {
 	document replay.DocumentKey
 	// isNode is set for the node's own identities, and isSingle for a view of one object.
 	isNode, isSingle bool
+	// isMissing is set for a view of one object that has no snapshot at all.
+	isMissing bool
 }
 
 func taskFor(j job, entry cache.Entry) task {
-	return task{job: j, key: entry.Key, isNode: entry.Client.IsNodeIdentity, isSingle: entry.Single}
+	return task{
+		job: j, key: entry.Key, isNode: entry.Client.IsNodeIdentity, isSingle: entry.Single,
+		isMissing: entry.Single && !entry.Stored,
+	}
 }
 
 // mendsPodList reports whether the task repairs the list from which kubelet learns which pods to keep.
