@@ -35,11 +35,7 @@ const (
 // bytesWritten does not use /proc/PID/io, which charges a 4 KB write with its whole folio of up to 2 MB.
 func bytesWritten(b *testing.B, node *rig.Node) float64 {
 	b.Helper()
-	metrics, err := node.Get(b.Context(), "http://127.0.0.1:10267/metrics")
-	rig.Must(b, err)
-	_, rest, _ := strings.Cut(metrics, "\nholdfast_cache_written_bytes_total ")
-	var value float64
-	_, err = fmt.Sscan(rest, &value)
+	value, err := node.HoldfastMetric(b.Context(), "holdfast_cache_written_bytes_total")
 	rig.Must(b, err)
 	return value
 }

@@ -36,7 +36,9 @@ func steps(all ...step) step {
 	}
 }
 
-func kubectl(args ...string) step { return func(t *testing.T, e stockEdge) { e.kubectl(t, args...) } }
+func kubectl(args ...string) step {
+	return func(t *testing.T, e stockEdge) { e.cluster.Kubectl(t, args...) }
+}
 
 func onNode(argv ...string) step { return func(t *testing.T, e stockEdge) { e.node.Run(t, argv...) } }
 
@@ -50,8 +52,8 @@ func configure(settings string) step {
 // respec merges fields into the pod template of a workload, and waits until its old pod has gone.
 func respec(namespace, workload, spec string) step {
 	return func(t *testing.T, e stockEdge) {
-		e.kubectl(t, "--namespace", namespace, "patch", workload, "--patch", `{"spec":{"template":{"spec":`+spec+`}}}`)
-		e.kubectl(t, "--namespace", namespace, "rollout", "status", workload)
+		e.cluster.Kubectl(t, "--namespace", namespace, "patch", workload, "--patch", `{"spec":{"template":{"spec":`+spec+`}}}`)
+		e.cluster.Kubectl(t, "--namespace", namespace, "rollout", "status", workload)
 	}
 }
 
@@ -203,7 +205,7 @@ func TestGuaranteeCheckIsTrue(t *testing.T) {
 
 func (e stockEdge) awaitError(t *testing.T, d doom) {
 	rig.Eventually(t, patience, "holdfast check names the cause", func(ctx context.Context) error {
-		problems, err := e.check(ctx)
+		problems, err := findProblems(ctx, e.node)
 		i := slices.IndexFunc(problems, func(p problem) bool {
 			return p.Severity == "error" && p.Code == d.code && strings.Contains(p.Message, d.finding)
 		})

@@ -55,7 +55,7 @@ func newEdge(t *testing.T, clusterOptions rig.Options, options rig.NodeOptions) 
 		options.Images = append(options.Images, image.Static("localhost/"+name+":1", rig.AddonProgram(t, name)))
 	}
 	e.node = e.cluster.AddNode(t, "edge", options)
-	t.Cleanup(func() { e.describeIfFailed(t) })
+	t.Cleanup(func() { describeIfFailed(t, e.cluster, e.node) })
 	e.node.WriteFile(t, "/var/lib/folders/prices/list", []byte(priceList))
 	rig.Eventually(t, patience, "the node gets its pod subnet", func(ctx context.Context) error {
 		patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q}}`, e.node.PodSubnet())
@@ -75,17 +75,20 @@ func newEdge(t *testing.T, clusterOptions rig.Options, options rig.NodeOptions) 
 	return e
 }
 
-// describeIfFailed shows whether a Service that does not answer lacks its endpoints upstream, or only on the node.
-func (e *edge) describeIfFailed(t *testing.T) {
+// describeIfFailed shows whether a Service that does not answer lacks its endpoints upstream, or only on a node.
+func describeIfFailed(t *testing.T, cluster *rig.Cluster, nodes ...*rig.Node) {
 	if !t.Failed() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 20*time.Second)
 	defer cancel()
-	objects, err := e.cluster.Try(ctx, nil, "kubectl", "--kubeconfig", rig.AdminKubeconfig, "get", "pods,endpointslices", "-A", "-o", "wide")
+	objects, err := cluster.Try(ctx, nil, "kubectl", "--kubeconfig", rig.AdminKubeconfig, "get", "nodes,pods,endpointslices", "-A", "-o", "wide")
 	t.Logf("upstream has (error %v):\n%s", err, objects)
-	rules, err := e.node.ProxyRules(ctx)
-	t.Logf("the node's rules are (error %v):\n%s", err, rules)
+	for _, node := range nodes {
+		status, statusErr := node.Try(ctx, nil, "holdfast", "status")
+		rules, rulesErr := node.ProxyRules(ctx)
+		t.Logf("%s has (error %v):\n%s\n%s", node.Name, errors.Join(statusErr, rulesErr), status, rules)
+	}
 }
 
 func (e *edge) applyAddons(t *testing.T) {
@@ -103,11 +106,6 @@ func (e *edge) attachVolumes(ctx context.Context) {
 			}
 		}
 	}
-}
-
-func (e *edge) kubectl(t *testing.T, args ...string) string {
-	t.Helper()
-	return e.cluster.Run(t, append([]string{"kubectl", "--kubeconfig", rig.AdminKubeconfig}, args...)...)
 }
 
 func (e *edge) hasFetched(ctx context.Context) error {
@@ -162,9 +160,9 @@ func (e *edge) reconnect(t *testing.T) {
 
 type problem struct{ Severity, Code, Subject, Message, Cure string }
 
-func (e *edge) check(ctx context.Context) ([]problem, error) {
+func findProblems(ctx context.Context, node *rig.Node) ([]problem, error) {
 	// Its exit code tells of problems too.
-	output, _ := e.node.Try(ctx, nil, "holdfast", "check", "--output=json")
+	output, _ := node.Try(ctx, nil, "holdfast", "check", "--output=json")
 	var report struct{ Problems []problem }
 	err := json.Unmarshal([]byte(output), &report)
 	return report.Problems, err
@@ -172,7 +170,7 @@ func (e *edge) check(ctx context.Context) ([]problem, error) {
 
 // isClean allows no warning either.
 func (e *edge) isClean(ctx context.Context) error {
-	problems, err := e.check(ctx)
+	problems, err := findProblems(ctx, e.node)
 	if len(problems) > 0 {
 		return fmt.Errorf("holdfast check finds %+v", problems)
 	}

@@ -39,11 +39,11 @@ func TestInstallWithAddons(t *testing.T) {
 	for name, options := range map[string]rig.Options{"IPv4": {}, "IPv6": {IPv6: true}} {
 		t.Run(name, func(t *testing.T) {
 			e := newStockEdge(t, options, rig.NodeOptions{})
-			application := e.kubectl(t, "get", "pods", "--output=jsonpath={..containerID}")
-			pods := e.kubectl(t, "get", "pods", "--all-namespaces", "--selector=k8s-app!=kube-proxy", "--output=jsonpath={..metadata.uid}")
+			application := e.cluster.Kubectl(t, "get", "pods", "--output=jsonpath={..containerID}")
+			pods := e.cluster.Kubectl(t, "get", "pods", "--all-namespaces", "--selector=k8s-app!=kube-proxy", "--output=jsonpath={..metadata.uid}")
 			e.holdfast.says(t, "could reboot offline: 6 pods, 0 errors, 0 warnings", quickStart...)
-			rig.Must(t, expect(e.kubectl(t, "get", "pods", "--output=jsonpath={..containerID}"), application, nil))
-			rig.Must(t, expect(e.kubectl(t, "get", "pods", "--all-namespaces", "--selector=k8s-app!=kube-proxy", "--output=jsonpath={..metadata.uid}"), pods, nil))
+			rig.Must(t, expect(e.cluster.Kubectl(t, "get", "pods", "--output=jsonpath={..containerID}"), application, nil))
+			rig.Must(t, expect(e.cluster.Kubectl(t, "get", "pods", "--all-namespaces", "--selector=k8s-app!=kube-proxy", "--output=jsonpath={..metadata.uid}"), pods, nil))
 			e.survivesPowerCut(t, bootBudget)
 			e.holdfast.says(t, "0 errors, 0 warnings", "check")
 			e.reconnect(t)
@@ -60,11 +60,11 @@ func TestInstallWithAddons(t *testing.T) {
 				t.Fatalf("an address of pod access remains:\n%s", addresses)
 			}
 			// CoreDNS learns of a new Service only if it reaches the API server again.
-			e.kubectl(t, "delete", "service", "files")
+			e.cluster.Kubectl(t, "delete", "service", "files")
 			e.cluster.Apply(t, shopManifests)
 			rig.Eventually(t, patience, "kube-proxy has the Service's new address", func(ctx context.Context) error {
 				rules, err := e.node.ProxyRules(ctx)
-				return expectWithin(rules, e.kubectl(t, "get", "service", "files", "--output=jsonpath={.spec.clusterIP}"), err)
+				return expectWithin(rules, e.cluster.Kubectl(t, "get", "service", "files", "--output=jsonpath={.spec.clusterIP}"), err)
 			})
 			e.awaitFetch(t, patience)
 		})

@@ -46,9 +46,8 @@ func takeTurn() func() {
 }
 
 const (
-	sharedService   = "shared"
-	headlessService = "headless"
-	dnsService      = "dns"
+	sharedService = "shared"
+	dnsService    = "dns"
 
 	siteLabel = "example.com/site"
 )
@@ -93,7 +92,7 @@ func openSite(t *testing.T, options siteOptions) *site {
 	})}
 	keepOneNodeHealthy(t, s.cluster)
 	s.cluster.Apply(t, strings.ReplaceAll(siteServices, "$DNS", s.cluster.DNSAddress()))
-	s.noteClusterIP(t, sharedService)
+	s.clusterIPs[sharedService] = clusterIPOf(t, s.cluster, sharedService)
 	if options.discovery == byLabel {
 		rbac, err := os.ReadFile("../../config/site/rbac.yaml")
 		rig.Must(t, err)
@@ -102,7 +101,7 @@ func openSite(t *testing.T, options siteOptions) *site {
 	for nth := 1; nth <= options.nodes; nth++ {
 		s.addNode(t, nth, options)
 	}
-	t.Cleanup(func() { s.describeIfFailed(t) })
+	t.Cleanup(func() { describeIfFailed(t, s.cluster, s.nodes...) })
 	for _, pod := range s.pods {
 		pod.awaitAddress(t)
 	}
@@ -161,19 +160,17 @@ func (s *site) createService(t *testing.T, name string) {
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: 80}}},
 	}, metav1.CreateOptions{})
 	rig.Must(t, err)
-	s.noteClusterIP(t, name)
-}
-
-func (s *site) noteClusterIP(t *testing.T, name string) {
-	service, err := s.cluster.Client.CoreV1().Services(metav1.NamespaceDefault).Get(t.Context(), name, metav1.GetOptions{})
-	rig.Must(t, err)
-	s.clusterIPs[name] = service.Spec.ClusterIP
+	s.clusterIPs[name] = clusterIPOf(t, s.cluster, name)
 }
 
 func (s *site) createPod(t *testing.T, manifest, service string, node *rig.Node) *sitePod {
 	pod := &sitePod{name: service + "-on-" + node.Name, service: service, node: node}
-	s.cluster.Apply(t, strings.NewReplacer("$NAME", pod.name, "$NODE", node.Name, "$SERVICE", service).Replace(manifest))
+	s.applyPod(t, manifest, pod)
 	return pod
+}
+
+func (s *site) applyPod(t *testing.T, manifest string, pod *sitePod) {
+	s.cluster.Apply(t, strings.NewReplacer("$NAME", pod.name, "$NODE", pod.node.Name, "$SERVICE", pod.service).Replace(manifest))
 }
 
 func (s *site) pod(service string, node *rig.Node) *sitePod {
@@ -332,12 +329,8 @@ func (s *site) awaitNotReady(t *testing.T, nodes ...*rig.Node) (version uint64) 
 func awaitHeard(t *testing.T, node *rig.Node, version uint64) {
 	t.Helper()
 	rig.Eventually(t, patience, node.Name+" hears that the endpoints are not ready", func(ctx context.Context) error {
-		output, err := node.Try(ctx, nil, "holdfast", "cache", "list", "--resource=endpointslices", "--output=json")
-		var views []struct {
-			User            string
-			ResourceVersion uint64 `json:",string"`
-		}
-		if err := errors.Join(err, json.Unmarshal([]byte(output), &views)); err != nil {
+		views, err := node.StoredViews(ctx, "--resource=endpointslices")
+		if err != nil {
 			return err
 		}
 		heard := map[string]bool{}
@@ -409,19 +402,4 @@ func (s *site) requireUpstreamsSlices(t *testing.T) {
 		requireNoExits(t, node)
 	}
 	requireHundred(t, "at the end", s.among(s.nodes...))
-}
-
-func (s *site) describeIfFailed(t *testing.T) {
-	if !t.Failed() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 20*time.Second)
-	defer cancel()
-	objects, err := s.cluster.Try(ctx, nil, "kubectl", "--kubeconfig", rig.AdminKubeconfig, "get", "nodes,pods,endpointslices", "-o", "wide")
-	t.Logf("upstream has (error %v):\n%s", err, objects)
-	for _, node := range s.nodes {
-		status, statusErr := node.Try(ctx, nil, "holdfast", "status")
-		rules, rulesErr := node.ProxyRules(ctx)
-		t.Logf("%s has (error %v):\n%s\n%s", node.Name, errors.Join(statusErr, rulesErr), status, rules)
-	}
 }

@@ -39,10 +39,15 @@ func createWeb(t testing.TB, cluster *rig.Cluster, node *rig.Node, name string) 
 	t.Helper()
 	w := &web{cluster: cluster, node: node, name: name + "-" + node.Name}
 	cluster.Apply(t, strings.NewReplacer("$NAME", w.name, "$NODE", node.Name, "$IMAGE", image.BusyboxName).Replace(webManifests))
-	service, err := cluster.Client.CoreV1().Services(metav1.NamespaceDefault).Get(t.Context(), w.name, metav1.GetOptions{})
-	rig.Must(t, err)
-	w.clusterIP = service.Spec.ClusterIP
+	w.clusterIP = clusterIPOf(t, cluster, w.name)
 	return w
+}
+
+func clusterIPOf(t testing.TB, cluster *rig.Cluster, name string) string {
+	t.Helper()
+	service, err := cluster.Client.CoreV1().Services(metav1.NamespaceDefault).Get(t.Context(), name, metav1.GetOptions{})
+	rig.Must(t, err)
+	return service.Spec.ClusterIP
 }
 
 // awaitService waits until the node reaches the pod through its ClusterIP.

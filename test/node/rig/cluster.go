@@ -88,6 +88,12 @@ func Start(t testing.TB, options Options) *Cluster {
 	return c
 }
 
+// Kubectl runs kubectl as the cluster's administrator, and returns its standard output.
+func (c *Cluster) Kubectl(t testing.TB, args ...string) string {
+	t.Helper()
+	return c.Run(t, append([]string{"kubectl", "--kubeconfig", AdminKubeconfig}, args...)...)
+}
+
 // Apply is `kubectl apply` of YAML or JSON manifests.
 func (c *Cluster) Apply(t testing.TB, manifests string) {
 	t.Helper()

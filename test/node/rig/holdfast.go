@@ -5,7 +5,9 @@ package rig
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"path"
+	"strings"
 	"testing"
 )
 
@@ -40,6 +42,36 @@ func (n *Node) HoldfastStatus(ctx context.Context) (HoldfastStatus, error) {
 		err = json.Unmarshal([]byte(body), &status)
 	}
 	return status, err
+}
+
+// HoldfastMetric returns the value of one of Holdfast's metrics that has no labels.
+func (n *Node) HoldfastMetric(ctx context.Context, name string) (value float64, err error) {
+	metrics, err := n.Get(ctx, HoldfastAdminURL+"/metrics")
+	if err != nil {
+		return 0, err
+	}
+	_, rest, found := strings.Cut(metrics, "\n"+name+" ")
+	if !found {
+		return 0, fmt.Errorf("holdfast has no metric %s", name)
+	}
+	_, err = fmt.Sscan(rest, &value)
+	return value, err
+}
+
+// StoredView is the part of a line of `holdfast cache list` that tests wait on.
+type StoredView struct {
+	User            string `json:"user"`
+	Name            string `json:"name"`
+	ResourceVersion uint64 `json:"resourceVersion,string"`
+}
+
+// StoredViews runs `holdfast cache list` with these flags.
+func (n *Node) StoredViews(ctx context.Context, flags ...string) (views []StoredView, err error) {
+	output, err := n.Try(ctx, nil, append([]string{"holdfast", "cache", "list", "--output=json"}, flags...)...)
+	if err == nil {
+		err = json.Unmarshal([]byte(output), &views)
+	}
+	return views, err
 }
 
 // PointAtHoldfast runs `holdfast kubeconfig` on a kubeconfig of the node, and
