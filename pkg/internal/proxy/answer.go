@@ -48,6 +48,8 @@ type answer struct {
 	// objects encodes an object or a list, after passing each item through transform if that is not nil.
 	objects   func(transform transformFunc, begin render.Begin) error
 	transform transformFunc
+	// retained, if set, takes the place of an object that the cache knows to be absent.
+	retained *wire.Object
 
 	events *wire.Stream
 }

@@ -36,6 +36,15 @@ type Transformer interface {
 	Wrap(wire.Stream, request.Options) wire.Stream
 }
 
+// Retainer has copies of single objects that a caller is to go on being shown after upstream has deleted them.
+type Retainer interface {
+	// Retains reports whether the one object that a read names may have a copy for this caller, now or later.
+	Retains(*request.Call) bool
+	// Retained returns the copy, and a context that ends when the caller is to learn of the deletion. It is called outside
+	// any read transaction.
+	Retained(request.Query) (object wire.Object, until context.Context, found bool)
+}
+
 // Resumer brings a view up to date with the events that it has missed, so that its list need not cross the link again.
 type Resumer interface {
 	// CatchUp returns a version that upstream had reached after the call began, and that the view has now reached.

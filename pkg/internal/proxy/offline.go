@@ -78,6 +78,9 @@ func (x *exchange) storedAnswer(read cache.Read, encode func(*cache.Answer, rend
 				return render.ErrInterrupted
 			}
 			a.recorded = stored.Confirmed
+			if a.retained != nil {
+				stored.Scan, stored.Measure = retainInScan(stored.Scan, a.retained.Item), nil
+			}
 			if transform != nil {
 				stored.Scan, stored.Measure = transformScan(stored.Scan, transform), nil
 			}

@@ -36,6 +36,7 @@ type Options struct {
 	Observers       []Observer
 	// TransformerFor returns nil if the caller is shown upstream's objects as they are.
 	TransformerFor func(*request.Call) Transformer
+	Retainer       Retainer
 	// Resumer is used only if ResumeLists is set.
 	ResumeLists bool
 	Resumer     Resumer

@@ -17,8 +17,8 @@ var errUntransformable = unavailable("it has to be rewritten, which takes JSON o
 // transform changes what the client is shown, whatever the source, and whether or not the answer is stored. It never
 // falls back on upstream's own object: what cannot be transformed is not sent.
 func (x *exchange) transform(a *answer) error {
-	if a.code != http.StatusOK || !x.Verb.IsRead() {
-		return nil
+	if err := x.retain(a); err != nil || a.code != http.StatusOK || !x.Verb.IsRead() {
+		return err
 	}
 	if x.transformer == nil {
 		x.transformer = x.proxy.TransformerFor(&x.Call)

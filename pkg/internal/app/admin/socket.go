@@ -28,6 +28,7 @@ const (
 	CachePath   = "/v1/cache"
 	AddonsPath  = "/v1/addons"
 	RestartPath = "/v1/addons/restart"
+	ReleasePath = "/v1/release"
 
 	socketName = "admin.sock"
 )
@@ -39,13 +40,21 @@ type Control struct {
 	Addons func(context.Context) []check.Addon
 	// RestartAddon goes through the daemon, because the pod that installs Holdfast cannot reach the container runtime.
 	RestartAddon func(ctx context.Context, namespace, name string) error
-	List         func(context.Context, Filter) []View
-	Purge        func(context.Context, Filter) Purged
+	// Release returns the held updates of a pod that it has let go.
+	Release func(ctx context.Context, namespace, name string) ([]string, error)
+	List    func(context.Context, Filter) []View
+	Purge   func(context.Context, Filter) Purged
 }
 
 // Restarted is the answer to a restart of an add-on.
 type Restarted struct {
 	Error string `json:"error,omitempty"`
+}
+
+// Released is the answer to `holdfast release`. Its JSON keys are a released surface.
+type Released struct {
+	Updates []string `json:"updates,omitempty"`
+	Error   string   `json:"error,omitempty"`
 }
 
 // NewSocketHandler returns the handler of the socket.
@@ -59,6 +68,13 @@ func NewSocketHandler(c Control) http.Handler {
 			result.Error = err.Error()
 		}
 		return result
+	})).Methods(http.MethodPost)
+	router.Handle(ReleasePath, page(func(ctx context.Context, pod Filter) Released {
+		updates, err := c.Release(ctx, pod.Namespace, pod.Name)
+		if err != nil {
+			return Released{Error: err.Error()}
+		}
+		return Released{Updates: updates}
 	})).Methods(http.MethodPost)
 	router.Handle(CachePath, page(c.List)).Methods(http.MethodGet)
 	router.Handle(CachePath, page(c.Purge)).Methods(http.MethodDelete)

@@ -79,6 +79,10 @@ func printStatus(t table, s status.Status) {
 		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)",
 			certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
 	}
+	for _, held := range s.Held {
+		t.row("Held", fmt.Sprintf("%s, for %s: %s, until %s",
+			held.Pod, age(held.Since), strings.Join(held.Updates, " and "), held.Until))
+	}
 	if s.Site != nil {
 		printSite(t, *s.Site)
 	}

@@ -34,14 +34,16 @@ func (d *daemon) control() admin.Control {
 			}
 			return addon.Restart(ctx, d.Config.ContainerRuntimeEndpoint, pods, namespace, name)
 		},
-		List:  d.listCache,
-		Purge: d.purgeCache,
+		Release: d.holder.Release,
+		List:    d.listCache,
+		Purge:   d.purgeCache,
 	}
 }
 
-// status is what the admin port shows, so it names no Node.
+// status is what the admin port shows, so it names no Node and no pod.
 func (d *daemon) status() status.Status {
 	s := d.statusWithNames()
+	s.Held = nil
 	if s.Site != nil {
 		for i := range s.Site.Peers {
 			s.Site.Peers[i].Name = ""
@@ -53,8 +55,9 @@ func (d *daemon) status() status.Status {
 func (d *daemon) statusWithNames() status.Status {
 	s := status.Status{
 		Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(),
-		Certificates: d.Identities.Certificates(), Site: d.siteStatus(),
+		Certificates: d.Identities.Certificates(), Site: d.siteStatus(), Held: d.holder.Held(),
 	}
+	s.HeldPods = len(s.Held)
 	if d.Guard.Foreign() && s.Cache.Problem == "" {
 		s.Cache.Problem = "the cache was made under another CA, " +
 			"and is not served until upstream shows that it is the same cluster"

@@ -13,6 +13,7 @@ func (d *daemon) checker() check.Checker {
 	c := d.Config
 	checker := check.Checker{
 		Cache: d.Cache, Tokens: d.Replayer.Tokens, Identities: d.Identities, Starts: d.Starts, Rehearser: d.proxy,
+		Holds:    d.holder,
 		NodeName: d.NodeName, Scope: d.scope, PodAddress: d.currentPodAddress(),
 		Kubeconfig: c.Kubeconfig, RuntimeEndpoint: c.ContainerRuntimeEndpoint, KubeletRootDir: c.KubeletRootDir,
 	}

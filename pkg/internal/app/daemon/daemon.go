@@ -26,6 +26,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/csinode"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/hold"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/site"
@@ -58,6 +59,7 @@ type daemon struct {
 	rewriter  *rewrite.Rewriter
 	overlay   *endpoints.Overlay
 	csiNode   *csinode.Guard
+	holder    *hold.Holder
 	// site is nil unless one is set.
 	site    *site.Site
 	manager *controller.Manager
@@ -158,6 +160,7 @@ func wire(
 		d.Cache.SetOnline(change.Online)
 		d.overlay.SetOnline(change.Online)
 		d.csiNode.SetOnline(change.Online)
+		d.holder.SetOnline(change.Online)
 		d.Identities.ForgetExpired()
 	})
 	d.metrics.Observe(d.observe)
@@ -169,6 +172,7 @@ func wire(
 func (d *daemon) reset() {
 	d.Cache.Reset()
 	d.Starts.Reset()
+	d.holder.Reset()
 	d.Replayer.Forget(func(string) bool { return true })
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
 	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {
@@ -188,7 +192,9 @@ func (d *daemon) run(ctx context.Context) error {
 
 	ctx, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
-	for _, run := range []func(context.Context){d.Identities.Run, d.Guard.Run, d.overlay.Run, d.keepAuthorities} {
+	for _, run := range []func(context.Context){
+		d.Identities.Run, d.Guard.Run, d.overlay.Run, d.holder.Run, d.keepAuthorities,
+	} {
 		background.Go(func() { run(ctx) })
 	}
 	background.Go(func() { stop(d.supervise(ctx)) })

@@ -26,6 +26,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		OfflineHandlers: []proxy.OfflineHandler{d.csiNode},
 		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay},
 		TransformerFor:  d.transformerFor,
+		Retainer:        d.holder,
 		ResumeLists:     d.Config.ResumeLists,
 		Resumer:         &repair.Resumer{Cache: d.Cache, Client: d.Client},
 		IsThisNode:      d.isThisNode,

@@ -14,10 +14,12 @@ func (d *daemon) wireRewrites() {
 	on, _ := toggle.Select(d.Config.Rewrites, rewrite.Names) // The configuration has been validated.
 	d.scope = applyScope(on, podaccess.Scope(d.Config.Scope()))
 	d.rewriter = rewrite.New(d.Store, d.Log)
+	d.holder = d.newHolder(on[rewrite.HoldUpdates])
 	overlay := endpoints.Options{
 		Store: d.Store, Cache: d.Cache, NodeName: d.NodeName, BootID: endpoints.BootID(), Changed: d.rewriter.Notify,
 		OnlyProbes: !on[rewrite.LocalEndpoints],
 		Site:       d.Config.HasSite(),
+		Holds:      d.holder,
 	}
 	if on[rewrite.ReachableEndpoints] {
 		overlay.Dial = new(net.Dialer).DialContext
@@ -27,6 +29,7 @@ func (d *daemon) wireRewrites() {
 	d.rewriter.Add(on, d.overlay.Rules()...)
 	d.rewriter.Add(on, rewrite.KubeProxyRule("https://"+d.Config.Listen, d.authority.PEM))
 	d.rewriter.Add(on, d.csiNode.Rule())
+	d.rewriter.Add(on, d.holder.Rule())
 	d.rewriter.Add(on, rewrite.PodAccessRules(d.podEndpoint)...)
 }
 

@@ -72,6 +72,8 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("check_problems", checkHelp, float64(state.CheckErrors), "severity", "error")
 	gauge("check_problems", checkHelp, float64(state.CheckWarnings), "severity", "warning")
 
+	gauge("held_pods", "Pods whose kubelet has not yet been told of an update.", float64(s.HeldPods))
+
 	for _, conflict := range s.Conflicts {
 		counter("list_conflicts_total", "Lists that were relayed but not stored, because of a conflict.",
 			float64(conflict.Count), "client", conflict.Client, "resource", conflict.Resource)

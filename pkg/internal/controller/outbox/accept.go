@@ -77,6 +77,13 @@ func (c *Controller) Accept(
 	return wire.Object{Type: eventType, Item: item}, err
 }
 
+// Record queues an Event of Holdfast's own.
+func (c *Controller) Record(event *corev1.Event) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.add(queuedEvent{Event: event})
+}
+
 // created decodes the body of a create. It returns nil if that is invalid, or has fields that decoding would lose.
 func created(namespace, contentType string, body []byte) *corev1.Event {
 	encoding, ok := wire.EncodingOf(contentType)

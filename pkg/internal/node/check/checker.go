@@ -47,7 +47,9 @@ type Checker struct {
 	Identities Identities
 	Starts     interface{ Starts() startup.Starts }
 	Rehearser  Rehearser
-	NodeName   func() string
+	// Holds is nil if no update is ever held.
+	Holds    Holds
+	NodeName func() string
 	// Scope says which pods are pointed at PodAddress in place of the API server.
 	Scope      podaccess.Scope
 	PodAddress netip.AddrPort
@@ -68,6 +70,8 @@ type run struct {
 	runtime *cri.Client
 	// images holds the ID of each image that has been looked for.
 	images map[string]string
+	// heldDeletions has the deletionTimestamp of each pod that kubelet has not been told of.
+	heldDeletions map[types.UID]time.Time
 	// kubeletVerifiesImages reads kubelet's configuration when it is first called.
 	kubeletVerifiesImages func() bool
 }
@@ -129,6 +133,7 @@ func (r *run) node() (workload.Node, bool) {
 	}
 	kubelets := slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.UserAgent == "kubelet" })
 	node := nodes[max(0, kubelets)]
+	r.showHeld(node.Pods)
 	node.Pods = slices.DeleteFunc(node.Pods, func(pod *corev1.Pod) bool {
 		phase := pod.Status.Phase
 		return phase == corev1.PodSucceeded || phase == corev1.PodFailed || pod.DeletionTimestamp != nil

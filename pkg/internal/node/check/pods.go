@@ -32,6 +32,7 @@ func (r *run) checkPods(ctx context.Context, node workload.Node) {
 			p.checkVolumes(ctx)
 			p.checkImages(ctx)
 			p.checkRestartPolicy()
+			p.checkHold()
 			p.checkStart(ctx)
 			// A static pod keeps running even if its mirror pod is evicted.
 			if !addon.IsStatic(pod) {
@@ -67,7 +68,7 @@ func (p podCheck) checkReferences() {
 		name := strings.TrimSuffix(query.Resource.Plural, "s") + " " + query.Name
 		if _, found, err := p.Cache.Object(p.node.View.Client, query); err != nil {
 			p.fail(PodObject, fmt.Sprintf("%s is not available offline (%s): %v", name, get(query), err), restartPod)
-		} else if !found && !reference.Optional {
+		} else if !found && !reference.Optional && !p.isRetained(query) {
 			p.fail(PodObject, fmt.Sprintf("%s does not exist (%s)", name, get(query)), "create it, or mark it optional")
 		}
 	}

@@ -42,13 +42,14 @@ const (
 	RemoteService Code = "remote-service"
 	SitePeer      Code = "site-peer"
 	SiteLabel     Code = "site-label"
+	HoldUpdates   Code = "hold-updates"
 )
 
 // Codes lists them all.
 var Codes = []Code{
 	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
 	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
-	SitePeer, SiteLabel,
+	SitePeer, SiteLabel, HoldUpdates,
 }
 
 // IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.

@@ -5,6 +5,8 @@
 //   - kubelet's status patches, for this node's pods (local.go, join.go);
 //   - a peer's report, for that peer's pods (peers.go, report.go);
 //   - the last state before the outage, for any other pod (grace.go), unless it has stopped answering (reachable.go).
+//
+// held.go keeps a pod in its Services while its deletion is held back from kubelet.
 package endpoints
 
 import (
@@ -36,6 +38,8 @@ type Options struct {
 	// Changed is called, with no lock held, when the edits may have changed for the objects that have one of these
 	// rewrite.Rule.Inputs. With no input, they may have for any object.
 	Changed func(inputs ...string)
+	// Holds is nil if no pod's deletion is ever held.
+	Holds Holds
 	// Site is set if this node exchanges reports with peers.
 	Site bool
 	// OnlyProbes is set if the rewrite local-endpoints is off, so that clients are shown upstream's addresses.
@@ -84,7 +88,7 @@ func New(options Options) *Overlay {
 
 // isActive reports whether any endpoint might be edited now.
 func (o *Overlay) isActive() bool {
-	return o.current.Load().Active || o.grace.isActive() || o.peers.anyInForce()
+	return o.current.Load().Active || o.grace.isActive() || o.peers.anyInForce() || o.holdsDeletion()
 }
 
 // SetOnline takes the state of the link. It must be told of an outage before anything is answered from the cache.

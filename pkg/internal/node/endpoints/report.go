@@ -14,8 +14,8 @@ import (
 
 // Report is what a node tells the other nodes of its site about its own pods. It is never changed once it is made.
 type Report struct {
-	// Synced is set while upstream is to be believed about the node's pods: the node is online, and upstream has caught
-	// up with its last outage.
+	// Synced is set while upstream is to be believed about the node's pods: the node is online, upstream has caught
+	// up with its last outage, and no pod's deletion is held.
 	Synced bool `json:"synced,omitempty"`
 	// Partial is set if the node does not know which pods it has. Otherwise a pod that is missing is not ready.
 	Partial bool                    `json:"partial,omitempty"`
@@ -83,7 +83,7 @@ func (o *Overlay) refreshReport() {
 	o.cached.pods.refresh()
 	s := o.current.Load()
 	report := Report{
-		Synced:  !s.Active && (!s.Rebooted || o.reporter.connected.Load()),
+		Synced:  !s.Active && !o.holdsDeletion() && (!s.Rebooted || o.reporter.connected.Load()),
 		Partial: !s.Rebooted && !o.cached.pods.hasView(),
 		Pods:    map[types.UID]PodStatus{},
 	}
@@ -99,7 +99,8 @@ func (o *Overlay) refreshReport() {
 		} else if s.Rebooted {
 			continue
 		}
-		status.Terminating = pod.terminating
+		status.Held = o.postpones(pod.uid)
+		status.Terminating = pod.terminating && !status.Held
 		report.Pods[pod.uid] = status
 	}
 	r := &o.reporter

@@ -74,7 +74,7 @@ func (o *Overlay) statusOf(s *state, e endpoint) (PodStatus, bool) {
 		return PodStatus{}, false
 	}
 	if o.mayBeLocal(e) {
-		return s.localStatus(e)
+		return o.localStatus(s, e)
 	}
 	if status, reported := o.peers.statusOf(e); reported {
 		return status, true
@@ -109,6 +109,11 @@ func (o *Overlay) inputsOfEndpoints(endpoints *legacyEndpoints) []string {
 			inputs = o.appendInput(inputs, endpointOfSubset(a, false))
 		}
 	}
+	for _, slice := range o.cached.slices.get(serviceKey(endpoints.Namespace, endpoints.Name)) {
+		for _, e := range slice.endpoints {
+			inputs = o.appendInput(inputs, e)
+		}
+	}
 	return inputs
 }
 
@@ -140,7 +145,7 @@ func (o *Overlay) editSlice(slice *discoveryv1.EndpointSlice) {
 		}
 		address := status.address(listed.address)
 		e.Addresses[0], noAddress[listed.uid] = cmp.Or(address, listed.address), address == ""
-		serving, terminating := status.Ready && address != "", listed.terminating || status.Terminating
+		serving, terminating := status.Ready && address != "", listed.terminating && !status.Held || status.Terminating
 		ready := serving && !terminating || address != "" && publishesNotReady
 		// An absent condition is filled in only where its default would be wrong.
 		if listed.serving != serving || ready != serving {

@@ -19,10 +19,12 @@ type PodStatus struct {
 	Finished bool `json:"finished,omitempty"`
 	// Terminating is set only in a Report, for a peer that may not have heard of the pod's deletion.
 	Terminating bool `json:"terminating,omitempty"`
+	// Held is set if the pod keeps running even if upstream has it as terminating. It is never stored for a local pod.
+	Held bool `json:"held,omitempty"`
 }
 
 func (s PodStatus) equal(other PodStatus) bool {
-	return slices.Equal(s.IPs, other.IPs) &&
+	return slices.Equal(s.IPs, other.IPs) && s.Held == other.Held &&
 		s.Ready == other.Ready && s.Finished == other.Finished && s.Terminating == other.Terminating
 }
 

@@ -9,9 +9,10 @@ const (
 	RootCA             = "root-ca"
 	SystemPods         = "system-pods"
 	CSIMigration       = "csi-migration"
+	HoldUpdates        = "hold-updates"
 )
 
 // Names lists them all. A rule whose name is missing here is never turned on.
 var Names = []string{
-	LocalEndpoints, ReachableEndpoints, KubeProxyConfig, KubernetesService, RootCA, SystemPods, CSIMigration,
+	LocalEndpoints, ReachableEndpoints, KubeProxyConfig, KubernetesService, RootCA, SystemPods, CSIMigration, HoldUpdates,
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
@@ -36,6 +37,9 @@ type Rule struct {
 	KeepsVersion bool
 	// Active, if set, says whether Edit might change anything now.
 	Active func() bool
+	// Selects, if set, picks the objects that are worth decoding for Edit. It is asked even while the rule is not active,
+	// for a rule that an object itself turns on.
+	Selects func(wire.Meta, wire.Item) bool
 	// Prepare, if set, loads what Edit needs from the cache. It is called before each run of edits, on any goroutine.
 	Prepare func()
 	// Inputs, if set, names what the edit of an object depends on that may change, in the terms given to Notify. Open

@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
@@ -23,15 +24,21 @@ type stream struct {
 	// listing is set until a WatchList's closing bookmark, which corrections must wait for.
 	listing bool
 	// sent holds the version last sent of each object that has ever been rewritten.
-	sent map[string]wire.RV
+	sent map[string]sentVersion
 	due  overdue
+}
+
+type sentVersion struct {
+	rv wire.RV
+	// content tells apart the rewritings of an object that keeps its true version. It is zero for any other.
+	content [sha256.Size]byte
 }
 
 // Wrap returns the watch as the client is to see it.
 func (t *Transformer) Wrap(source wire.Stream, options request.Options) wire.Stream {
 	s := &stream{
 		Transformer: t, source: source, bookmarks: options.Bookmarks, listing: options.WatchList,
-		sent: map[string]wire.RV{},
+		sent: map[string]sentVersion{},
 	}
 	// A client that resumes may have missed a change of the edits. One that starts afresh has not.
 	if !options.WantsInitialEvents() {
@@ -121,13 +128,17 @@ func (s *stream) forward(frame wire.Frame) error {
 
 // noteSent reports whether the client may have had another version of the object than the one that it is shown now.
 func (s *stream) noteSent(meta wire.Meta, shown wire.Item, changed bool) bool {
-	if !changed && !s.versions.has(s.query.Resource, meta) {
+	previous, wasSent := s.sent[meta.Key()]
+	if !changed && !wasSent && !s.versions.has(s.query.Resource, meta) {
 		return false
 	}
-	version, _ := shown.Meta()
-	previous := s.sent[meta.Key()]
-	s.sent[meta.Key()] = version.RV
-	return previous != version.RV
+	shownMeta, _ := shown.Meta()
+	version := sentVersion{rv: shownMeta.RV}
+	if changed && shownMeta.RV == meta.RV {
+		version.content = sha256.Sum256(shown.Raw)
+	}
+	s.sent[meta.Key()] = version
+	return previous != version
 }
 
 // appendBookmark follows a rewritten object with the true position, so that the client does not resume from a
@@ -171,10 +182,11 @@ func (s *stream) visitOverdue(visit func(wire.Item) error) error {
 	if !due.everything && !slices.ContainsFunc(s.rules, func(r *Rule) bool { return r.Inputs != nil }) {
 		return nil
 	}
-	if !s.Prepare() && !slices.ContainsFunc(s.rules, s.versions.concerns) {
+	if !slices.ContainsFunc(s.rules, (*Rule).isActive) && !slices.ContainsFunc(s.rules, s.versions.concerns) {
 		s.dependents = nil
 		return nil
 	}
+	s.Prepare()
 	if due.everything || s.dependents == nil {
 		s.dependents = newDependents()
 		return s.source.Objects(visit)

@@ -14,7 +14,7 @@ type Transformer struct {
 	*Rewriter
 	query request.Query
 	rules []*Rule
-	// active is the rules that were active at the last Prepare.
+	// active is the rules that the last Prepare found to be active, or able to become so.
 	active []*Rule
 	// unseen is the first change of the rules' edits that the client may not have been shown.
 	unseen *change
@@ -53,7 +53,7 @@ func (r *Rewriter) For(call *request.Call) *Transformer {
 func (t *Transformer) Prepare() bool {
 	t.active = t.active[:0]
 	for _, rule := range t.rules {
-		if !rule.isActive() {
+		if !rule.isActive() && (rule.Edit == nil || rule.Selects == nil) {
 			continue
 		}
 		if rule.Prepare != nil {
@@ -76,7 +76,7 @@ func (t *Transformer) Transform(item wire.Item) (wire.Item, bool, error) {
 	meta, err := item.Meta()
 	var rules []*Rule
 	for _, rule := range t.active {
-		if err != nil || rule.reaches(meta.Namespace, meta.Name) {
+		if err != nil || rule.reaches(meta.Namespace, meta.Name) && (rule.Selects == nil || rule.Selects(meta, item)) {
 			rules = append(rules, rule)
 		}
 	}

@@ -32,6 +32,16 @@ func Containers(pod *corev1.Pod) []corev1.Container {
 	return slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 }
 
+// SecretsAndConfigMaps returns those that the pod names.
+func SecretsAndConfigMaps(pod *corev1.Pod) (queries []request.Query) {
+	for _, reference := range specReferences(pod) {
+		if resource := reference.Query.Resource; resource == Secrets || resource == ConfigMaps {
+			queries = append(queries, reference.Query)
+		}
+	}
+	return queries
+}
+
 func specReferences(pod *corev1.Pod) []Reference {
 	s := &referenceSet{pod: pod}
 	for _, secret := range pod.Spec.ImagePullSecrets {

@@ -19,6 +19,19 @@ type Status struct {
 	Certificates []Certificate `json:"certificates"`
 	// Site is nil unless one is set.
 	Site *Site `json:"site,omitempty"`
+	// HeldPods counts the pods whose updates are being held, and Held describes them.
+	HeldPods int       `json:"heldPods"`
+	Held     []HeldPod `json:"held,omitempty"`
+}
+
+// HeldPod is a pod whose kubelet has not been told of an update. It names the pod, so it is given only on the admin socket.
+type HeldPod struct {
+	// Pod is namespace/name.
+	Pod     string   `json:"pod"`
+	Updates []string `json:"updates"`
+	// Until says what the updates wait for.
+	Until string    `json:"until"`
+	Since time.Time `json:"since,omitzero"`
 }
 
 // Server is the state of one API server.
@@ -106,7 +119,7 @@ type LabelProblem struct {
 
 // Peer is another node of the site.
 type Peer struct {
-	// Name is the one exception to the package's rule. It is given only on the admin socket, which is root's.
+	// Name is an exception to the package's rule. It is given only on the admin socket, which is root's.
 	Name    string    `json:"name,omitempty"`
 	Address string    `json:"address"`
 	State   PeerState `json:"state"`
