@@ -7,13 +7,14 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/holdfast-edge/holdfast/test/node/rig"
 )
@@ -46,6 +47,8 @@ func awaitStopped(t *testing.T, within time.Duration, node *rig.Node, pod string
 	})
 }
 
+var podInStatus = regexp.MustCompile(`\bdefault/([a-z0-9-]+)`)
+
 // awaitHeld waits until the metric counts these pods and no more, and `holdfast status` names them.
 func awaitHeld(t *testing.T, node *rig.Node, pods ...string) {
 	t.Helper()
@@ -55,10 +58,14 @@ func awaitHeld(t *testing.T, node *rig.Node, pods ...string) {
 			return fmt.Errorf("holdfast_held_pods: %w", err)
 		}
 		status, err := node.Try(ctx, nil, "holdfast", "status")
-		for _, pod := range pods {
-			err = expectWithin(status, metav1.NamespaceDefault+"/"+pod, err)
+		named := sets.New[string]()
+		for _, match := range podInStatus.FindAllStringSubmatch(status, -1) {
+			named.Insert(match[1])
 		}
-		return expect(fmt.Sprint(strings.Count(status, metav1.NamespaceDefault+"/")), fmt.Sprint(len(pods)), err)
+		if err == nil && !named.Equal(sets.New(pods...)) {
+			err = errors.New("holdfast status says:\n" + status)
+		}
+		return err
 	})
 }
 

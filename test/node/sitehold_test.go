@@ -38,7 +38,7 @@ func TestSiteHeldUpdates(t *testing.T) {
 			s.cut(t, a, b)
 			requireHundred(t, "offline", s.among(a, b))
 		})
-		a.PowerOff()
+		requireOutWithin(t, outWithPeers, "a died", s.among(b), a.PowerOff)
 		second.address, solo.address = solo.address, second.address
 		s.keepAddresses(t, a)
 		s.boot(t, "a booted offline", s.among(a, b), a)
