@@ -20,18 +20,18 @@ import (
 // atOnce allows for a busy computer, and is well short of a pod's default grace period.
 const atOnce = 15 * time.Second
 
-// TestSiteHeldUpdates deletes and changes pods of one peer that are held until someone releases them.
+// TestSiteHeldUpdates deletes and changes pods that are held until someone releases them.
 func TestSiteHeldUpdates(t *testing.T) {
 	forEachSite(t, func(t *testing.T, s *site) {
 		a, b := s.nodes[0], s.nodes[1]
+		abandoned := s.holdWithoutVolumes(t, b)
 		s.holdChange(t, a)
 
 		// The shared Service has a ready pod on b, so kube-proxy would not fall back on these two as terminating.
 		first, second := s.pod(sharedService, a), s.addReplica(t, "second", a)
 		solo := s.pod(soloService(a), a)
 		s.holdDeletion(t, first, second, solo)
-		s.release(t, first)
-		s.awaitRemoved(t, first)
+		s.awaitRemoved(t, s.release(t, first))
 		awaitHeld(t, a, second.name, solo.name)
 
 		requireNoFailure(t, "with the link cut", s.among(a, b), func() {
@@ -42,17 +42,19 @@ func TestSiteHeldUpdates(t *testing.T) {
 		second.address, solo.address = solo.address, second.address
 		s.keepAddresses(t, a)
 		s.boot(t, "a booted offline", s.among(a, b), a)
-		s.release(t, second)
+		released := s.release(t, second)
 		awaitHeld(t, a, solo.name)
 
 		requireNoFailure(t, "across the reconnect", s.among(a, b), func() {
 			s.cluster.Mend(t, a, b)
-			s.awaitRemoved(t, second)
+			s.awaitRemoved(t, released)
 			awaitStored(t, b, "endpointslices", "", awaitTerminating(t, s.cluster, solo.name, solo.address))
 			requireHundred(t, "after the reconnect", s.among(a, b))
 		})
 		s.force(t, solo)
 		awaitHeld(t, a)
+
+		s.rebootOnline(t, abandoned)
 		s.awaitUpstream(t)
 	}, siteOptions{nodes: 2, mode: rig.NFTables, discovery: byAddress})
 }
@@ -138,23 +140,58 @@ func gracePeriod(pod *sitePod) string {
 	return "30"
 }
 
-// release requires the pod to stop, and to leave its Services on every node.
-func (s *site) release(t *testing.T, pod *sitePod) {
+// release requires the pod to stop, and to leave its Services on every node. It returns upstream's pod from before.
+func (s *site) release(t *testing.T, pod *sitePod) *corev1.Pod {
+	upstream := awaitPod(t, s.cluster, pod.name, "as deleted", isTerminating)
 	s.forget(pod)
 	requireOutWithin(t, outWithPeers, pod.name+" was released", s.among(s.nodes...), func() {
 		pod.node.Run(t, "holdfast", "release", "default/"+pod.name)
 	})
 	awaitStopped(t, atOnce, pod.node, pod.name)
+	return upstream
 }
 
 // awaitRemoved waits until kubelet has finished a released pod's deletion upstream.
-func (s *site) awaitRemoved(t *testing.T, pod *sitePod) {
-	rig.Eventually(t, patience, pod.name+" is gone upstream", func(ctx context.Context) error {
-		if _, err := s.cluster.Client.CoreV1().Pods(metav1.NamespaceDefault).Get(ctx, pod.name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+func (s *site) awaitRemoved(t *testing.T, pod *corev1.Pod) {
+	awaitEvent(t, s.cluster, pod, "UpdateReleased")
+	rig.Eventually(t, patience, pod.Name+" is gone upstream", func(ctx context.Context) error {
+		if _, err := s.cluster.Client.CoreV1().Pods(metav1.NamespaceDefault).Get(ctx, pod.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			return errors.Join(errors.New("it still exists"), err)
 		}
 		return nil
 	})
+}
+
+// holdWithoutVolumes deletes a held pod along with its ConfigMap and Secret, which go first.
+func (s *site) holdWithoutVolumes(t *testing.T, node *rig.Node) *web {
+	w := createWeb(t, s.cluster, node, "abandoned")
+	s.cluster.Kubectl(t, "annotate", "pod", w.name, holdAnnotation+"=manual")
+	w.awaitService(t)
+	awaitHoldfast(t, node, true)
+	s.cluster.Kubectl(t, "delete", "--wait=false", "configmap/"+w.name, "secret/"+w.name, "pod/"+w.name)
+	awaitHeld(t, node, w.name)
+	return w
+}
+
+// rebootOnline has kubelet start that pod when upstream can say that its volumes are gone, and rejects its tokens. The
+// hold then ends with the annotation.
+func (s *site) rebootOnline(t *testing.T, w *web) {
+	pod := awaitPod(t, s.cluster, w.name, "as deleted", isTerminating)
+	time.Sleep(time.Until(pod.DeletionTimestamp.Add(time.Minute)))
+	awaitHoldfast(t, w.node, true)
+	requireOutWithin(t, outWithPeers, w.node.Name+" died", s.among(s.nodes[0]), w.node.PowerOff)
+	s.keepAddresses(t, w.node)
+	s.boot(t, w.node.Name+" booted online", s.among(s.nodes...), w.node)
+	w.awaitService(t)
+	secret, err := w.get(t.Context(), "/secret/value")
+	rig.Must(t, expect(secret, "secret of "+w.name, err))
+	awaitHeld(t, w.node, w.name)
+
+	s.cluster.Kubectl(t, "annotate", "pod", w.name, holdAnnotation+"-")
+	awaitStopped(t, atOnce, w.node, w.name)
+	s.cluster.Kubectl(t, "delete", "service", w.name)
+	rig.Eventually(t, patience, "the pod and its Service are gone", w.isGone)
+	awaitHeld(t, w.node)
 }
 
 func (s *site) force(t *testing.T, pod *sitePod) {
