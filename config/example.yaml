@@ -42,8 +42,9 @@ eraseUnusedAfter: 168h
 # cache-repair, cache-gc, event-outbox, cache-policy, site-label.
 # ["*", "-event-outbox"] leaves one out.
 controllers: ["*"]
-# local-endpoints, reachable-endpoints, kube-proxy-config, csi-migration and, with
-# pod access, root-ca and either system-pods or kubernetes-service.
+# local-endpoints, reachable-endpoints, kube-proxy-config, csi-migration,
+# hold-updates and, with pod access, root-ca and either system-pods or
+# kubernetes-service.
 rewrites: ["*"]
 # Lead the in-cluster settings of this node's new containers to Holdfast. With
 # neither key set, a first holdfast install chooses the scope system.

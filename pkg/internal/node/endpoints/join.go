@@ -34,10 +34,10 @@ func (o *Overlay) inputsOfService(key string) (uids []string) {
 // newcomers returns, by name, the selected pods that have an address of which upstream's endpoints may not know.
 func (o *Overlay) newcomers(s *state, service *service, ipv6 bool, isListed func(types.UID) bool) (found []newcomer) {
 	for _, pod := range o.cached.localPods() {
-		if pod.terminating && !o.postpones(pod.uid) || !service.selects(pod) {
+		if pod.terminating && !o.options.Holds.Postpones(pod.uid) || !service.selects(pod) {
 			continue
 		}
-		status, known := o.localStatus(s, endpoint{uid: pod.uid, terminating: pod.terminating})
+		status, known := o.localStatus(s, endpoint{uid: pod.uid})
 		i := slices.IndexFunc(status.IPs, func(ip netip.Addr) bool { return ip.Is6() == ipv6 })
 		if !known || i < 0 || isListed(pod.uid) {
 			continue
@@ -153,7 +153,7 @@ func (o *Overlay) joinEndpoints(s *state, service *service, endpoints *legacyEnd
 			return slices.ContainsFunc(subset.Addresses, isPod) || slices.ContainsFunc(subset.NotReadyAddresses, isPod)
 		})
 	}
-	for _, n := range append(o.newcomers(s, service, service.ipv6, isListed), o.heldOnPeers(service, isListed)...) {
+	for _, n := range slices.Concat(o.newcomers(s, service, service.ipv6, isListed), o.heldOnPeers(service, isListed)) {
 		i := slices.IndexFunc(endpoints.Subsets, func(subset legacySubset) bool {
 			return slices.Equal(portsOfSubset(subset.Ports), portsOfSubset(n.ports))
 		})

@@ -89,7 +89,7 @@ func (o *Overlay) update(change func(*state) bool) {
 	o.mu.Unlock()
 	o.reporter.wake.Send()
 	switch {
-	case !changed || !previous.Active && !next.Active:
+	case !changed || !previous.Active && !next.Active && !o.options.Holds.HoldsAnyDeletion():
 	case previous.Active != next.Active || previous.Rebooted != next.Rebooted:
 		o.options.Changed()
 	default:

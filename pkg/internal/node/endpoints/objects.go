@@ -168,8 +168,6 @@ type slice struct {
 	headless  bool
 	ports     []port
 	endpoints []endpoint
-	// terminating has the entries that the Service's Endpoints leave out.
-	terminating []discoveryv1.Endpoint
 }
 
 // endpoint is an entry of an EndpointSlice or of Endpoints. Its uid is empty if it stands for no pod.
@@ -201,11 +199,7 @@ func summarizeSlice(s *discoveryv1.EndpointSlice) (string, *slice) {
 		name: s.Name, ipv6: s.AddressType == discoveryv1.AddressTypeIPv6, headless: headless, ports: portsOfSlice(s),
 	}
 	for _, e := range s.Endpoints {
-		listed := endpointOfSlice(e)
-		summary.endpoints = append(summary.endpoints, listed)
-		if listed.terminating {
-			summary.terminating = append(summary.terminating, e)
-		}
+		summary.endpoints = append(summary.endpoints, endpointOfSlice(e))
 	}
 	return serviceKeyOf(s), summary
 }

@@ -72,6 +72,9 @@ type Overlay struct {
 
 // New loads the overlay.
 func New(options Options) *Overlay {
+	if options.Holds == nil {
+		options.Holds = noHolds{}
+	}
 	o := &Overlay{
 		options: options, table: store.NewTable[state](options.Store, "overlay"),
 		cached: newCachedObjects(options.Cache, options.NodeName), grace: newGracePeriod(options.Store),
@@ -88,7 +91,7 @@ func New(options Options) *Overlay {
 
 // isActive reports whether any endpoint might be edited now.
 func (o *Overlay) isActive() bool {
-	return o.current.Load().Active || o.grace.isActive() || o.peers.anyInForce() || o.holdsDeletion()
+	return o.current.Load().Active || o.grace.isActive() || o.peers.anyInForce() || o.options.Holds.HoldsAnyDeletion()
 }
 
 // SetOnline takes the state of the link. It must be told of an outage before anything is answered from the cache.

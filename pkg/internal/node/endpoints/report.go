@@ -83,7 +83,7 @@ func (o *Overlay) refreshReport() {
 	o.cached.pods.refresh()
 	s := o.current.Load()
 	report := Report{
-		Synced:  !s.Active && !o.holdsDeletion() && (!s.Rebooted || o.reporter.connected.Load()),
+		Synced:  !s.Active && !o.options.Holds.HoldsAnyDeletion() && (!s.Rebooted || o.reporter.connected.Load()),
 		Partial: !s.Rebooted && !o.cached.pods.hasView(),
 		Pods:    map[types.UID]PodStatus{},
 	}
@@ -99,7 +99,7 @@ func (o *Overlay) refreshReport() {
 		} else if s.Rebooted {
 			continue
 		}
-		status.Held = o.postpones(pod.uid)
+		status.Held = o.options.Holds.Postpones(pod.uid)
 		status.Terminating = pod.terminating && !status.Held
 		report.Pods[pod.uid] = status
 	}

@@ -34,7 +34,7 @@ type Options struct {
 	Ping func(context.Context) error
 	// Released is called with the UID of each pod that kubelet must be sent again.
 	Released func(inputs ...string)
-	// DeletionsChanged is called when the answers of Postpones or HoldsDeletion may have changed.
+	// DeletionsChanged is called when the answers of Postpones or HoldsDeletion have changed.
 	DeletionsChanged func()
 	// Record sends an Event upstream, at once or when the link is back.
 	Record func(*corev1.Event)
@@ -155,32 +155,6 @@ func (h *Holder) forget(pod *trackedPod) {
 	h.podTable.Delete(pod.key())
 	h.wake.Send()
 }
-
-// deletions says which pods kubelet keeps running, whatever upstream's endpoints say of them.
-type deletions struct {
-	// postponed has the pods whose deletion kubelet would not be told of at once.
-	postponed map[types.UID]bool
-	// anyHeld is set if upstream is known to be deleting one of them.
-	anyHeld bool
-}
-
-// currentDeletions is called with h.mu held.
-func (h *Holder) currentDeletions() deletions {
-	d := deletions{postponed: map[types.UID]bool{}}
-	for _, pod := range h.pods {
-		if !pod.Shown.Deleting {
-			d.postponed[pod.UID], d.anyHeld = true, d.anyHeld || pod.Latest.Deleting
-		}
-	}
-	return d
-}
-
-// Postpones reports whether the pod keeps running although upstream may be deleting it. That may be so before Holdfast
-// has heard of the deletion, since a short-lived link can bring the news in an EndpointSlice alone.
-func (h *Holder) Postpones(uid types.UID) bool { return h.deletions.Load().postponed[uid] }
-
-// HoldsDeletion reports whether the deletion of any pod is being held now.
-func (h *Holder) HoldsDeletion() bool { return h.deletions.Load().anyHeld }
 
 // IsOff reports whether the rewrite is turned off, so that annotations hold nothing.
 func (h *Holder) IsOff() bool { return h.options.Off }

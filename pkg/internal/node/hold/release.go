@@ -3,7 +3,6 @@ package hold
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -166,14 +165,4 @@ func (h *Holder) release(key, why string) (updates []string) {
 		h.record(row, "UpdateReleased", fmt.Sprintf("Released %s, %s", listOf(updates), why))
 	}
 	return updates
-}
-
-// publishDeletions is called with h.working held.
-func (h *Holder) publishDeletions() {
-	h.mu.Lock()
-	next := h.currentDeletions()
-	h.mu.Unlock()
-	if previous := h.deletions.Swap(&next); previous.anyHeld != next.anyHeld || !maps.Equal(previous.postponed, next.postponed) {
-		h.options.DeletionsChanged()
-	}
 }
