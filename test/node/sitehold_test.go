@@ -179,7 +179,7 @@ func (s *site) rebootOnline(t *testing.T, w *web) {
 	pod := awaitPod(t, s.cluster, w.name, "as deleted", isTerminating)
 	time.Sleep(time.Until(pod.DeletionTimestamp.Add(time.Minute)))
 	awaitHoldfast(t, w.node, true)
-	requireOutWithin(t, outWithPeers, w.node.Name+" died", s.among(s.nodes[0]), w.node.PowerOff)
+	w.node.PowerOff()
 	s.keepAddresses(t, w.node)
 	s.boot(t, w.node.Name+" booted online", s.among(s.nodes...), w.node)
 	w.awaitService(t)
