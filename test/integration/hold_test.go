@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -261,29 +262,50 @@ func TestHeldPodKeepsItsDeletedSecret(t *testing.T) {
 
 func TestCheckSeesAHeldPodAsKubeletDoes(t *testing.T) {
 	t.Parallel()
-	f := start(t, "--check-ignore=kube-proxy")
+	f := start(t, "--check-ignore=kube-proxy,certificate")
 	warmKubelet := f.bootableNode()
 	f.annotate("app", "22:00 to 05:00\x1b[2J")
 	warmKubelet()
-	f.wantCheck(3, `holdfast.io/hold-updates: "22:00 to 05:00\x1b[2J" holds nothing`)
+	f.wantCheck(warnings, `holdfast.io/hold-updates: "22:00 to 05:00\x1b[2J" holds nothing`)
 
 	f.annotate("app", " Manual ")
 	settings := byName(f.configMaps(), "settings")
 	following := f.node.watch(watching(settings, f.node.warm(settings).rv()))
 	warmKubelet()
-	f.wantCheck(0)
+	f.wantCheck(clean)
 	following.wantHeld()
 	following.wantHeld()
 	f.direct.delete(f.path("pods", "app")).want(http.StatusOK)
 	f.remove("settings")
 	warmKubelet()
 	f.awaitHeld("app: its deletion and the deletion of ConfigMap settings")
-	f.wantCheck(0)
+	f.wantCheck(clean)
 
-	// A held pod would start again, so what it lacks is an error. Without the hold it would not count.
-	f.ask("cache purge --resource secrets").wantSuccess(t)
+	// A purge takes the copy too. A held pod would start again, so what it lacks is an error.
+	following.close()
 	f.cut()
-	f.wantCheck(2, "secret password is not available offline")
+	f.node.cached(settings).wantNames("settings")
+	f.ask("cache purge --force --resource configmaps").wantSuccess(t)
+	f.wantCheck(doomed, "configmap settings is not available offline")
+	f.awaitHeld("app: its deletion")
+}
+
+func TestHeldPodLosesTheAPIAMinuteAfterItsDeletion(t *testing.T) {
+	t.Parallel()
+	f := startHealthy(t)
+	agent := f.addAgent()
+	f.annotate("agent", "manual")
+	agent.startContainer(func() { agent.warm(f.configMap("settings")) })
+	f.wantCheck(clean)
+	f.direct.delete(query(f.path("pods", "agent"), "gracePeriodSeconds", "1")).want(http.StatusOK)
+	f.node.warm(f.nodePods())
+	f.wantCheck(warnings, "its deletion is held, and it calls the API server, which rejects its tokens from")
+	agent.warm(f.configMap("settings"))
+
+	time.Sleep(time.Minute)
+	agent.await(f.configMap("settings"), http.StatusUnauthorized)
+	f.cut()
+	agent.get(f.configMap("settings")).wantRefused("credential")
 }
 
 func TestReleaseRefusesBadArguments(t *testing.T) {

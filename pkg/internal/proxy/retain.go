@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
-// retain is the first part of transform. Where the answer says that the one object which was asked for is absent, it puts
-// in the Retainer's copy, if there is one.
+// retain is the first part of transform. Where the answer says that the one object which was asked for is absent, it
+// puts in the Retainer's copy, if there is one.
 func (x *exchange) retain(a *answer) error {
 	if x.proxy.Retainer == nil || !x.Verb.IsRead() || !x.proxy.Retainer.Retains(&x.Call) {
 		return nil
@@ -83,8 +83,8 @@ func retainInScan(scan scanFunc, retained wire.Item) scanFunc {
 	}
 }
 
-// retainInEvents leaves the deletion out of a watch, and adds the copy to a WatchList that has no object. When the copy is
-// given up the watch ends with a 410, so that its client lists again and finds the object gone.
+// retainInEvents leaves the deletion out of a watch, and adds the copy to a WatchList that has no object. When the copy
+// is given up the watch ends with a 410, so that its client lists again and finds the object gone.
 func (x *exchange) retainInEvents(events *wire.Stream) {
 	run, stop, encoding := events.Run, events.Stop, events.Encoding
 	events.Run = func(send func(wire.Frame) error) error {
@@ -104,7 +104,7 @@ func (x *exchange) retainInEvents(events *wire.Stream) {
 		return run(func(frame wire.Frame) (err error) {
 			event := frame.Event
 			empty = empty && event.Type != wire.Added
-			if event.Type != wire.Deleted && !(empty && event.EndsInitialEvents()) {
+			if isAbsence := event.Type == wire.Deleted || empty && event.EndsInitialEvents(); !isAbsence {
 				return send(frame)
 			}
 			retained, found := lookUp()

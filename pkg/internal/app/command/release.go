@@ -40,7 +40,7 @@ func newRelease() *cobra.Command {
 func parseObjectName(argument string) (admin.Filter, error) {
 	namespace, name, _ := strings.Cut(argument, "/")
 	if !request.IsName(namespace) || !request.IsName(name) {
-		return admin.Filter{}, fmt.Errorf("%q is not a namespace and a name with a slash between, as in shop/till-0", argument)
+		return admin.Filter{}, fmt.Errorf("%q is not of the form NAMESPACE/NAME, as in shop/till-0", argument)
 	}
 	return admin.Filter{Namespace: namespace, Name: name}, nil
 }

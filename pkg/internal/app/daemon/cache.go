@@ -84,6 +84,8 @@ func (d *daemon) purgeCache(ctx context.Context, filter admin.Filter) admin.Purg
 	if filter == (admin.Filter{User: filter.User}) {
 		d.Replayer.Forget(func(id string) bool { return filter.User == "" || d.Identities.Name(id) == filter.User })
 	}
+	// The copies that are kept for held pods go with the objects that they were made from.
+	d.holder.Refresh()
 	d.Store.Sync(ctx)
 	// Erased values would otherwise linger, encrypted, in the file's free pages.
 	if err := d.Store.Scrub(ctx); err != nil {

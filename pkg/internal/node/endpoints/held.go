@@ -8,7 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Holds says which of this node's pods keep running while upstream is deleting them. Its methods must not read the cache.
+// Holds says which of this node's pods keep running while upstream is deleting them. Its methods must not read the
+// cache.
 type Holds interface {
 	// Postpones reports whether kubelet has not been told, and would not be told at once, that the pod is being deleted.
 	Postpones(types.UID) bool
@@ -30,8 +31,8 @@ func (o *Overlay) HoldsChanged() {
 	o.wake.Send()
 }
 
-// localStatus adds to state.localStatus the pods whose deletion is held. Their endpoints need an edit even while upstream
-// is right about their addresses and their readiness.
+// localStatus adds to state.localStatus the pods whose deletion is held. Their endpoints need an edit even while
+// upstream is right about their addresses and their readiness.
 func (o *Overlay) localStatus(s *state, e endpoint) (PodStatus, bool) {
 	status, known := s.localStatus(e)
 	switch {

@@ -1,9 +1,10 @@
 // Package hold keeps a pod's deletion, and changes that would restart it, from kubelet until the time that the pod's
-// annotation names. A link that returns for a moment can then not leave the node with neither the pod nor its successor.
+// annotation names. A link that returns for a moment can then not leave the node with neither the pod nor its
+// successor.
 //
-// The stored views stay true to upstream. The rewrite in rule.go notes what kubelet was first shown of each annotated pod,
-// and goes on showing it that. Only release.go moves it on. objects.go keeps the Secrets and ConfigMaps that such a pod
-// uses, and report.go tells people what is waiting.
+// The stored views stay true to upstream. The rewrite in rule.go notes what kubelet was first shown of each annotated
+// pod, and goes on showing it that. Only release.go moves it on. objects.go keeps the Secrets and ConfigMaps that such
+// a pod uses, and report.go tells people what is waiting.
 package hold
 
 import (
@@ -54,6 +55,8 @@ type Holder struct {
 	working sync.Mutex
 	// listed is the version of kubelet's stored pod list that Run has last looked through.
 	listed wire.RV
+	// kubelet is the identity that has that list, or last had it.
+	kubelet string
 
 	// mu is never held while the store is read, since the rewrite waits for it inside a read transaction.
 	mu sync.Mutex

@@ -13,9 +13,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 )
 
-// A rollout often deletes the old Secret or ConfigMap at once, and that news can come before the pod's own, or alone. So
-// a copy is kept of each one that an annotated pod uses, and its deletion is held as an update of that pod. A change to
-// its contents is not held: other pods may share it, and a rotated credential is the only one that works.
+// A rollout often deletes the old Secret or ConfigMap at once, and that news can come before the pod's own, or alone.
+// So a copy is kept of each one that an annotated pod uses, and its deletion is held as an update of that pod. A change
+// to its contents is not held: other pods may share it, and a rotated credential is the only one that works.
 
 var kinds = map[request.Resource]string{workload.Secrets: "Secret", workload.ConfigMaps: "ConfigMap"}
 
@@ -60,7 +60,8 @@ func (h *Holder) forgetObject(object *trackedObject) {
 	}
 }
 
-// Retains implements proxy.Retainer. A copy discloses the object, so it is only for a caller that is proven to be kubelet.
+// Retains implements proxy.Retainer. A copy discloses the object, so it is only for a caller that is proven to be
+// kubelet.
 func (h *Holder) Retains(call *request.Call) bool {
 	query := call.Query
 	return !h.options.Off && call.IsThisNode && call.UserAgent == "kubelet" && !call.Impersonated &&
@@ -82,9 +83,9 @@ func (h *Holder) Retained(query request.Query) (wire.Object, context.Context, bo
 	return object, tracked.retained, found
 }
 
-// refreshObjects brings the copies up to date with what the cache has for kubelet. So what must not be stored, or has been
-// purged, has no copy either.
-func (h *Holder) refreshObjects(kubelet string) {
+// refreshObjects brings the copies up to date with what the cache has for kubelet. So what must not be stored, or has
+// been purged, has no copy either. The caller holds h.working.
+func (h *Holder) refreshObjects() {
 	users := map[request.Query][]types.UID{}
 	h.mu.Lock()
 	for query := range h.objects {
@@ -99,7 +100,7 @@ func (h *Holder) refreshObjects(kubelet string) {
 	}
 	h.mu.Unlock()
 	for query, pods := range users {
-		h.refreshObject(cache.Key{Identity: kubelet, Query: query}, pods)
+		h.refreshObject(cache.Key{Identity: h.kubelet, Query: query}, pods)
 	}
 }
 

@@ -47,7 +47,8 @@ func (h *Holder) podList() (list cache.Entry, found bool) {
 	return list, found
 }
 
-// adoptStoredPods finds the pods that were annotated while the rewrite was off. A running kubelet does not list them again.
+// adoptStoredPods finds the pods that were annotated while the rewrite was off. A running kubelet does not list them
+// again.
 func (h *Holder) adoptStoredPods() {
 	list, _ := h.podList()
 	// A list that cannot be read is fetched again, and so passes through the rewrite.
@@ -87,14 +88,22 @@ func (h *Holder) forgetGonePods(list cache.Entry) {
 	}
 }
 
-func (h *Holder) reconcile(ctx context.Context) {
+// Refresh takes in what has changed in the cache.
+func (h *Holder) Refresh() {
 	h.working.Lock()
+	defer h.working.Unlock()
 	if list, found := h.podList(); found {
+		h.kubelet = list.Key.Identity
 		h.forgetGonePods(list)
-		h.refreshObjects(list.Key.Identity)
+	}
+	if h.kubelet != "" {
+		h.refreshObjects()
 	}
 	h.publishDeletions()
-	h.working.Unlock()
+}
+
+func (h *Holder) reconcile(ctx context.Context) {
+	h.Refresh()
 	// A link can be dead for some seconds before that is noticed, so it has to prove itself first.
 	if h.due() != nil && h.options.Ping(ctx) == nil {
 		for _, key := range h.due() {

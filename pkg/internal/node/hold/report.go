@@ -34,7 +34,8 @@ func (h *Holder) Held() (held []status.HeldPod) {
 	for _, key := range slices.Sorted(maps.Keys(h.pods)) {
 		pod := h.pods[key]
 		if updates := h.updates(pod); updates != nil {
-			held = append(held, status.HeldPod{Pod: key, Updates: updates, Until: pod.schedule().describe(key), Since: pod.Since})
+			until := pod.schedule().describe(key)
+			held = append(held, status.HeldPod{Pod: key, Updates: updates, Until: until, Since: pod.Since})
 		}
 	}
 	return held

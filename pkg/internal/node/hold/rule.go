@@ -47,7 +47,8 @@ func (h *Holder) selects(meta wire.Meta, item wire.Item) bool {
 	return h.pods[meta.Key()] != nil || mayBeAnnotated(item)
 }
 
-// canHold is false for a forced deletion, which has no grace period, and for a pod that has nothing left to keep running.
+// canHold is false for a forced deletion, which has no grace period, and for a pod that has nothing left to keep
+// running.
 func (h *Holder) canHold(pod *corev1.Pod) bool {
 	_, err := ParseSchedule(pod.Annotations[Annotation])
 	forced := pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0

@@ -58,7 +58,8 @@ func (s podState) updatesTo(later podState) (updates []string) {
 	sameResources := func(a, b containerState) bool { return same(a.Resources, b.Resources) }
 	add(later.Deleting, "its deletion")
 	add(!slices.EqualFunc(s.Containers, later.Containers, sameImage), "a new image")
-	add(!slices.EqualFunc(s.Containers, later.Containers, sameResources) || !same(s.Resources, later.Resources), "a resize")
+	resized := !slices.EqualFunc(s.Containers, later.Containers, sameResources) || !same(s.Resources, later.Resources)
+	add(resized, "a resize")
 	add(!same(s.ActiveDeadlineSeconds, later.ActiveDeadlineSeconds), "a new activeDeadlineSeconds")
 	return updates
 }

@@ -24,7 +24,8 @@ type Status struct {
 	Held     []HeldPod `json:"held,omitempty"`
 }
 
-// HeldPod is a pod whose kubelet has not been told of an update. It names the pod, so it is given only on the admin socket.
+// HeldPod is a pod whose kubelet has not been told of an update. It names the pod, so it is given only on the admin
+// socket.
 type HeldPod struct {
 	// Pod is namespace/name.
 	Pod     string   `json:"pod"`
