@@ -32,6 +32,9 @@ listConflict: refuse
 clients: []
 # For example: [payments.example.com]. Pods that need what is listed here do not start offline.
 neverStore: []
+# Leases that can be renewed offline, such as [shop/till, "shop/printer-*"]. Every
+# candidate for them must run on this node, or an outage gives two leaders.
+localLeases: []
 maxCacheSize: 512Mi
 # Empty means a key in the state folder, beside the cache.
 encryptionKeyFile: ""

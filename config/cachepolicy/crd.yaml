@@ -75,3 +75,18 @@ spec:
                   items:
                     type: string
                     pattern: '^([a-z0-9-]+(\.[a-z0-9-]+)*|serviceaccounts/token)$'
+                localLeases:
+                  type: array
+                  description: >-
+                    Leases that can be renewed offline, as NAMESPACE/NAME with globs. Every candidate for such a
+                    Lease must run on one node, or an outage gives two leaders.
+                  maxItems: 256
+                  items:
+                    type: string
+                    maxLength: 512
+                    pattern: '^([a-z0-9.*?-]|\[\^?([a-z0-9.](-[a-z0-9.])?)+\])+/([a-z0-9.*?-]|\[\^?([a-z0-9.](-[a-z0-9.])?)+\])+$'
+                    x-kubernetes-validations:
+                      - rule: "!self.startsWith('kube-node-lease/')"
+                        message: >-
+                          a Lease in kube-node-lease can never be local: it tells the control plane that its node
+                          is alive, which only a real renewal can do

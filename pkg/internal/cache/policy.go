@@ -18,6 +18,8 @@ type Policy struct {
 	Clients []ClientPolicy `json:"clients,omitempty"`
 	// NeverStore names resources as kubectl does: secrets, leases.coordination.k8s.io.
 	NeverStore []string `json:"neverStore,omitempty"`
+	// LocalLeases has the NAMESPACE/NAME patterns of the Leases that may be written offline. The cache does not use it.
+	LocalLeases []string `json:"localLeases,omitempty"`
 }
 
 // ClientPolicy is the conflict policy of one User-Agent product name.

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,6 +19,17 @@ type OfflineHandler interface {
 	// HandleOffline returns neither a response nor an error for a request that is not its concern. An error is the
 	// reason that the client is given with a 503.
 	HandleOffline(*request.Call) (*request.Response, error)
+}
+
+// Interceptor stands between some requests and upstream, for objects of which an OfflineHandler keeps versions of its
+// own. It is given the requests of unknown callers too.
+type Interceptor interface {
+	// Intercepts is asked of every request that is relayed, before its Body need have been read.
+	Intercepts(*request.Call) bool
+	// RoundTrip returns one of upstream's responses unchanged, or an error. A StatusError is the client's answer. send
+	// relays the request with the caller's credential, and with another body unless that is nil. It may be called again
+	// with a body once upstream has refused the request.
+	RoundTrip(call *request.Call, send func(body []byte) (*http.Response, error)) (*http.Response, error)
 }
 
 // Observer is told how each request of a known caller is answered, just before the caller is. It must return quickly.

@@ -31,6 +31,8 @@ type Options struct {
 	Cache      *cache.Cache
 	Replay     replay.Handler
 
+	// Of the Interceptors, the first that picks a request gets it.
+	Interceptors []Interceptor
 	// OfflineHandlers are asked in their order.
 	OfflineHandlers []OfflineHandler
 	Observers       []Observer

@@ -30,7 +30,9 @@ type relayKey struct{}
 // relayed is one request's passage through the ReverseProxy.
 type relayed struct {
 	*exchange
-	err error
+	// interceptor is nil for most requests.
+	interceptor Interceptor
+	err         error
 }
 
 func relayedOf(r *http.Request) *relayed {
@@ -48,7 +50,7 @@ func (x *exchange) relay() error {
 	}
 	x.proxy.Identities.Learn(x.caller)
 	defer x.stopRecording()
-	r := &relayed{exchange: x}
+	r := &relayed{exchange: x, interceptor: x.chooseInterceptor()}
 	x.proxy.reverseProxy.ServeHTTP(x.w, x.HTTP.WithContext(context.WithValue(x.context(), relayKey{}, r)))
 	return r.err
 }
@@ -96,7 +98,7 @@ func (transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !x.ticket.hasLargeWindow() {
 		req = req.WithContext(upstream.WithSmallWindow(req.Context()))
 	}
-	return x.proxy.Pool.Do(req, x.caller.Credential, x.route.kind)
+	return x.roundTrip(req)
 }
 
 func (x *exchange) received(resp *http.Response) error {

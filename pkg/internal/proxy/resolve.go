@@ -36,6 +36,7 @@ func (x *exchange) resolve(deliver func(*answer) error) {
 		x.noteFailure(err)
 		// While the link is up, upstream alone decides who may read what. So no other error leads to the cache.
 		if x.outage != nil {
+			x.InOutage = true
 			err = x.answerOffline()
 		}
 	}

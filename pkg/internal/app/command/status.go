@@ -83,6 +83,9 @@ func printStatus(t table, s status.Status) {
 		t.row("Held", fmt.Sprintf("%s, for %s: %s, until %s",
 			held.Pod, age(held.Since), strings.Join(held.Updates, " and "), held.Until))
 	}
+	if s.LocalLeases != nil {
+		printLeases(t, *s.LocalLeases)
+	}
 	if s.Site != nil {
 		printSite(t, *s.Site)
 	}

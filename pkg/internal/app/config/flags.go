@@ -25,6 +25,9 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"what becomes of a client's second list of one resource: refuse or keep-both")
 	flags.StringSliceVar(&c.NeverStore, "never-store", c.NeverStore,
 		"resources that are relayed but never stored, such as secrets or leases.coordination.k8s.io")
+	flags.StringSliceVar(&c.LocalLeases, "local-leases", c.LocalLeases,
+		"a Lease whose candidates all run on this node, so that it can be renewed offline: NAMESPACE/NAME, with globs; "+
+			"repeatable")
 	flags.Var(&c.MaxCacheSize, "max-cache-size", "the size that cache.db is kept under")
 	flags.StringVar(&c.EncryptionKeyFile, "encryption-key-file", c.EncryptionKeyFile,
 		"a file of at least 32 random bytes to encrypt the cache with, in place of a key in the state folder")

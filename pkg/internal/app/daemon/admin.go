@@ -40,10 +40,13 @@ func (d *daemon) control() admin.Control {
 	}
 }
 
-// status is what the admin port shows, so it names no Node and no pod.
+// status is what the admin port shows, so it names no Node, pod or Lease.
 func (d *daemon) status() status.Status {
 	s := d.statusWithNames()
 	s.Held = nil
+	if s.LocalLeases != nil {
+		s.LocalLeases.Leases = nil
+	}
 	if s.Site != nil {
 		for i := range s.Site.Peers {
 			s.Site.Peers[i].Name = ""
@@ -58,6 +61,7 @@ func (d *daemon) statusWithNames() status.Status {
 		Certificates: d.Identities.Certificates(), Site: d.siteStatus(), Held: d.holder.Held(),
 	}
 	s.HeldPods = len(s.Held)
+	s.LocalLeases = d.leases.Status()
 	if d.Guard.Foreign() && s.Cache.Problem == "" {
 		s.Cache.Problem = "the cache was made under another CA, " +
 			"and is not served until upstream shows that it is the same cluster"

@@ -86,6 +86,7 @@ func (d *daemon) purgeCache(ctx context.Context, filter admin.Filter) admin.Purg
 	}
 	// The copies that are kept for held pods go with the objects that they were made from.
 	d.holder.Refresh()
+	d.purgeLeases(filter)
 	d.Store.Sync(ctx)
 	// Erased values would otherwise linger, encrypted, in the file's free pages.
 	if err := d.Store.Scrub(ctx); err != nil {

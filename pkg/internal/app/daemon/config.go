@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/check"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/lease"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
@@ -28,6 +29,7 @@ func LoadConfig(path string, given *pflag.FlagSet) (*config.Config, error) {
 	_, controllersErr := toggle.Select(c.Controllers, controllerNames())
 	return c, cmp.Or(
 		c.FieldError("server-addr", "serverAddrs", checkServers(c.ServerAddrs)),
+		c.FieldError("local-leases", "localLeases", lease.CheckPatterns(c.LocalLeases)),
 		c.FieldError("rewrites", "rewrites", rewritesErr),
 		c.FieldError("check-ignore", "checkIgnore", checkCodes(c.CheckIgnore)),
 		c.FieldError("controllers", "controllers", controllersErr),
@@ -55,7 +57,9 @@ func checkCodes(codes []string) error {
 
 // cachePolicy returns the policy that the flags and the file give.
 func cachePolicy(c *config.Config) cache.Policy {
-	policy := cache.Policy{ListConflict: cache.ConflictPolicy(c.ListConflict), NeverStore: c.NeverStore}
+	policy := cache.Policy{
+		ListConflict: cache.ConflictPolicy(c.ListConflict), NeverStore: c.NeverStore, LocalLeases: c.LocalLeases,
+	}
 	for _, client := range c.Clients {
 		conflict := cache.ConflictPolicy(client.ListConflict)
 		policy.Clients = append(policy.Clients, cache.ClientPolicy{Name: client.Name, ListConflict: conflict})

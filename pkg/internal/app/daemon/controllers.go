@@ -113,6 +113,7 @@ func (d *daemon) needingStore(build func() controller.Interface) controller.Init
 func (d *daemon) enforcePolicy(p cache.Policy) {
 	d.Cache.SetPolicy(p)
 	d.Replayer.Obey(p.Stores)
+	d.leases.SetPolicy(p)
 }
 
 // startupReads returns what the nodes' pods read as they start.

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/metrics"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
@@ -27,6 +28,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/csinode"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/hold"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/lease"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/site"
@@ -60,6 +62,7 @@ type daemon struct {
 	overlay   *endpoints.Overlay
 	csiNode   *csinode.Guard
 	holder    *hold.Holder
+	leases    *lease.Keeper
 	// site is nil unless one is set.
 	site    *site.Site
 	manager *controller.Manager
@@ -153,6 +156,7 @@ func wire(
 
 	d.wireRewrites()
 	d.wireSite(siteCA)
+	d.wireLeases()
 
 	d.Cache.SetOnline(true)
 	d.Pool.OnReconnect(d.Guard.Reconnected)
@@ -173,6 +177,7 @@ func (d *daemon) reset() {
 	d.Cache.Reset()
 	d.Starts.Reset()
 	d.holder.Reset()
+	d.purgeLeases(admin.Filter{})
 	d.Replayer.Forget(func(string) bool { return true })
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
 	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {
@@ -193,7 +198,7 @@ func (d *daemon) run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
 	for _, run := range []func(context.Context){
-		d.Identities.Run, d.Guard.Run, d.overlay.Run, d.holder.Run, d.keepAuthorities,
+		d.Identities.Run, d.Guard.Run, d.overlay.Run, d.holder.Run, d.leases.Run, d.keepAuthorities,
 	} {
 		background.Go(func() { run(ctx) })
 	}

@@ -23,8 +23,9 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 			Replayer: d.Replayer, Cache: d.Cache, Credentials: credentials{d.Identities},
 			WantDocument: func(cache.Client, replay.DocumentKey) {},
 		},
-		OfflineHandlers: []proxy.OfflineHandler{d.csiNode},
-		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay},
+		Interceptors:    []proxy.Interceptor{d.leases},
+		OfflineHandlers: []proxy.OfflineHandler{d.csiNode, d.leases},
+		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay, d.leases},
 		TransformerFor:  d.transformerFor,
 		Retainer:        d.holder,
 		ResumeLists:     d.Config.ResumeLists,
@@ -48,6 +49,10 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 }
 
 func (d *daemon) transformerFor(call *request.Call) proxy.Transformer {
+	// No rewrite applies to Leases.
+	if t := d.leases.For(call); t != nil {
+		return t
+	}
 	if t := d.rewriter.For(call); t != nil {
 		return t
 	}

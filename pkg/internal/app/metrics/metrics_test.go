@@ -19,7 +19,7 @@ func gather(t *testing.T, m *Metrics) []*dto.MetricFamily {
 	m.Answered("cache", "get", 200, 0)
 	m.Traffic("kubelet", "pods")
 	m.Observe(func() State {
-		return State{Status: status.Status{Servers: []status.Server{{}}, Conflicts: []status.Conflict{{}}, Certificates: []status.Certificate{{}}, Site: &status.Site{}}}
+		return State{Status: status.Status{Servers: []status.Server{{}}, Conflicts: []status.Conflict{{}}, Certificates: []status.Certificate{{}}, Site: &status.Site{}, LocalLeases: &status.LocalLeases{}}}
 	})
 	families, err := m.registry.Gather()
 	if err != nil {

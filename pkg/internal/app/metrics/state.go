@@ -82,6 +82,12 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("certificate_expiry_timestamp_seconds", "When a client certificate that Holdfast uses expires.",
 			float64(certificate.NotAfter.Unix()), "kubeconfig", certificate.Kubeconfig)
 	}
+	if l := s.LocalLeases; l != nil {
+		const help = "Declared Leases in use: eligible to be written offline, local since they have been, or ineligible."
+		gauge("local_leases", help, float64(l.Eligible), "state", string(status.LeaseEligible))
+		gauge("local_leases", help, float64(l.Local), "state", string(status.LeaseLocal))
+		gauge("local_leases", help, float64(l.Ineligible), "state", string(status.LeaseIneligible))
+	}
 	if s.Site == nil {
 		return
 	}

@@ -133,10 +133,11 @@ func New(ctx context.Context, o Options) (*Controller, error) {
 func (*Controller) Name() string { return Name }
 
 type page struct {
-	Policies   int `json:"policies"`
-	Selected   int `json:"selected"`
-	Clients    int `json:"clients"`
-	NeverStore int `json:"neverStore"`
+	Policies    int `json:"policies"`
+	Selected    int `json:"selected"`
+	Clients     int `json:"clients"`
+	NeverStore  int `json:"neverStore"`
+	LocalLeases int `json:"localLeases"`
 }
 
 // DebuggingHandler implements controller.Debuggable.
@@ -144,7 +145,7 @@ func (c *Controller) DebuggingHandler() http.Handler {
 	return controller.JSONPage(func() page {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return page{len(c.all), c.selected, len(c.applied.Clients), len(c.applied.NeverStore)}
+		return page{len(c.all), c.selected, len(c.applied.Clients), len(c.applied.NeverStore), len(c.applied.LocalLeases)}
 	})
 }
 
@@ -198,12 +199,13 @@ func (c *Controller) needsLabels() bool {
 	return false
 }
 
-// merge lets the later policy's settings win, except that the resources of both neverStore lists are kept.
+// merge lets the later policy's settings win, except that both neverStore and both localLeases lists are kept.
 func merge(earlier, later cache.Policy) cache.Policy {
 	if later.ListConflict == "" {
 		later.ListConflict = earlier.ListConflict
 	}
 	later.Clients = slices.Concat(earlier.Clients, later.Clients)
 	later.NeverStore = slices.Concat(earlier.NeverStore, later.NeverStore)
+	later.LocalLeases = slices.Concat(earlier.LocalLeases, later.LocalLeases)
 	return later
 }

@@ -27,6 +27,8 @@ type Call struct {
 	// Pod is the pod that the caller's token is bound to, if any.
 	Pod types.UID
 
+	// InOutage is set once the link has failed the request, so that its answer will not be upstream's.
+	InOutage bool
 	// MaybeSent is set for a request that the API server has not answered, but that may have reached it.
 	MaybeSent bool
 	// Rehearsal is set when holdfast check only asks what the answer would be, so nothing may be changed.

@@ -49,6 +49,7 @@ type Checker struct {
 	Rehearser  Rehearser
 	// Holds is nil if no update is ever held.
 	Holds    Holds
+	Leases   Leases
 	NodeName func() string
 	// Scope says which pods are pointed at PodAddress in place of the API server.
 	Scope      podaccess.Scope

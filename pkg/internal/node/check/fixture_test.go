@@ -48,7 +48,7 @@ func newFixture(t *testing.T) *fixture {
 		starts: startup.Starts{Pods: map[types.UID]startup.Record{}}, answers: map[string]request.Rehearsal{},
 	}
 	f.checker = Checker{
-		Cache: f.cache.Cache, Tokens: f, Identities: f, Starts: f, Rehearser: f,
+		Cache: f.cache.Cache, Tokens: f, Identities: f, Starts: f, Rehearser: f, Leases: noLeases{},
 		NodeName: func() string { return "here" }, KubeletRootDir: t.TempDir(),
 		PodAddress: netip.MustParseAddrPort("127.0.0.1:1"),
 	}

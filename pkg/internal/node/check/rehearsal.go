@@ -90,7 +90,7 @@ func (r *run) rehearseAll(ctx context.Context, pod types.UID, requests []startup
 	// An informer's list and its watch fail together.
 	failed := map[request.Query]bool{}
 	for _, q := range requests {
-		if hasOwnCheck(q) || q.Verb.IsRead() && failed[q.Query] {
+		if hasOwnCheck(q) || q.Verb.IsRead() && failed[q.Query] || r.createsLocalLease(q, requests) {
 			continue
 		}
 		f := r.rehearse(ctx, pod, q)
@@ -129,9 +129,7 @@ func (r *run) rehearse(ctx context.Context, pod types.UID, q startup.Request) fa
 		IgnoreAnnotation + ": " + string(StartWrite)
 	switch q.Effect {
 	case startup.Renewal:
-		return failure{Lease,
-			fmt.Sprintf("renews a Lease (%s), which fails offline, so it would lose its leadership and may exit", q),
-			"turn its leader election off, if it is the only replica"}
+		return r.checkRenewal(q)
 	case startup.Change:
 		return failure{StartWrite,
 			fmt.Sprintf("made a real write at its last start (%s), which would fail offline", q),

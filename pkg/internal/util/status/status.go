@@ -17,6 +17,8 @@ type Status struct {
 	Cache        Cache         `json:"cache"`
 	Conflicts    []Conflict    `json:"conflicts"`
 	Certificates []Certificate `json:"certificates"`
+	// LocalLeases is nil unless some are declared.
+	LocalLeases *LocalLeases `json:"localLeases,omitempty"`
 	// Site is nil unless one is set.
 	Site *Site `json:"site,omitempty"`
 	// HeldPods counts the pods whose updates are being held, and Held describes them.
