@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
@@ -183,6 +185,7 @@ func TestLeaseElectionThroughTwentyFlaps(t *testing.T) {
 	const roundTrip = 200 * time.Millisecond
 	e.link.Delay(roundTrip)
 
+	cutHandovers := 0
 	// duringHandover cuts the link while the first renewal since the reconnect is on its way there, or back.
 	duringHandover := func(after time.Duration, cut func()) func() {
 		return func() {
@@ -190,6 +193,7 @@ func TestLeaseElectionThroughTwentyFlaps(t *testing.T) {
 			e.atHandover.Store(new(func() { time.AfterFunc(after, func() { cut(); close(done) }) }))
 			select {
 			case <-done:
+				cutHandovers++
 			case <-time.After(renewDeadline):
 				// A renewal has come between the reconnect and this call.
 				if e.atHandover.Swap(nil) == nil {
@@ -212,6 +216,48 @@ func TestLeaseElectionThroughTwentyFlaps(t *testing.T) {
 	e.awaitRenewal(false)
 	e.wantUpstreamHolder("a")
 	e.finish("+a")
+	if cutHandovers < 5 {
+		t.Errorf("only %d of 10 handovers were cut", cutHandovers)
+	}
+}
+
+// Electors write once in two seconds. These clients fight for the Lease, so that each flap meets requests in flight.
+func TestLeaseIsLinearizableUnderContention(t *testing.T) {
+	t.Parallel()
+	e := startElection(t)
+	api, err := kubernetes.NewForConfig(e.holdfast.Config(e.addCandidate("till")))
+	check(t, err)
+	leases := recordedLeases{api.CoordinationV1().Leases(e.ns), e.history, func(string) {}}
+	_, err = leases.Create(t.Context(), heldBy(newLease(leaseName, longTerm), "first"), metav1.CreateOptions{})
+	check(t, err)
+	e.link.Delay(20 * time.Millisecond)
+	ctx, stop := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer stop()
+	for i := range 4 {
+		clients.Go(func() {
+			repeat(ctx, time.Duration(30+10*i)*time.Millisecond, func() {
+				if l, err := leases.Get(ctx, leaseName, metav1.GetOptions{}); err == nil {
+					_, _ = leases.Update(ctx, heldBy(l, fmt.Sprint("client-", i)), metav1.UpdateOptions{})
+				}
+			})
+		})
+	}
+	for flap := range 10 {
+		// Every other flap comes before the handover has had its time.
+		if flap%2 == 0 {
+			e.awaitRenewal(false)
+			e.awaitRenewal(false)
+		}
+		e.cut()
+		e.awaitRenewal(true)
+		e.reconnect()
+	}
+	e.awaitRenewal(false)
+	stop()
+	clients.Wait()
+	e.finish()
 }
 
 func TestLeaseLeaderStepsDownForAnotherMachine(t *testing.T) {

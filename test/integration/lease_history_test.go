@@ -111,7 +111,7 @@ func (h *leaseHistory) check() error {
 	}
 	end := porcupine.Operation{Input: leaseOp{kind: leaseEnd}, Call: math.MaxInt64 - 2, Return: math.MaxInt64 - 1}
 	if result := porcupine.CheckOperationsTimeout(model, append(slices.Clone(h.ops), end), patience); result != porcupine.Ok {
-		return fmt.Errorf("Porcupine's verdict is %q for %v", result, h.ops) //nolint:staticcheck // It is a name.
+		return fmt.Errorf("the verdict is %q for %v", result, h.ops)
 	}
 	return nil
 }

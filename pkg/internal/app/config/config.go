@@ -59,7 +59,7 @@ type Config struct {
 	ListConflict string         `json:"listConflict,omitempty"`
 	Clients      []ClientPolicy `json:"clients,omitempty"`
 	NeverStore   []string       `json:"neverStore,omitempty"`
-	LocalLeases  []string       `json:"localLeases,omitempty"`
+	LocalLeases  []string       `json:"localLeases"`
 
 	MaxCacheSize      resource.QuantityValue `json:"maxCacheSize"`
 	EncryptionKeyFile string                 `json:"encryptionKeyFile"`

@@ -80,7 +80,8 @@ func (t *Transformer) observe(item wire.Item) (*entry, *object) {
 		return nil, nil
 	}
 	seen, err := decode(item)
-	if err != nil {
+	// A GET whose answer broke off is answered by HandleOffline after all, and then passes here again.
+	if err != nil || isLocal(seen.rv) {
 		return nil, nil
 	}
 	if e.eligible || !t.offline {
