@@ -3,12 +3,9 @@ package lease
 import (
 	"context"
 	"errors"
-	"io"
-	"net/http"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
-	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 // onlineClock counts the time for which the link has been up in this run.
@@ -79,8 +76,7 @@ func (k *Keeper) expireDue(ctx context.Context) {
 	k.mu.Lock()
 	asked := k.link.now()
 	k.mu.Unlock()
-	probe := fetch.Request{Credential: k.Own(), Path: "/readyz"}
-	err := k.Client.Stream(ctx, probe, func(http.Header, io.Reader) error { return nil })
+	err := k.Client.Ping(ctx, k.Own())
 	if _, offline := errors.AsType[*upstream.OfflineError](err); offline || ctx.Err() != nil {
 		return
 	}

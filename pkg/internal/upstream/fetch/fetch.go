@@ -130,6 +130,16 @@ func (r progressReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// Ping fails unless an API server says now that it is ready. One that will not tell this caller has answered too.
+func (c Client) Ping(ctx context.Context, credential upstream.Credential) error {
+	readyz := Request{Credential: credential, Path: "/readyz"}
+	err := c.Stream(ctx, readyz, func(http.Header, io.Reader) error { return nil })
+	if Code(err) == http.StatusForbidden {
+		return nil
+	}
+	return err
+}
+
 // Decompressed undoes a response's Content-Encoding.
 func Decompressed(header http.Header, body io.Reader) (io.Reader, error) {
 	switch header.Get("Content-Encoding") {
