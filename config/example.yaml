@@ -46,8 +46,8 @@ eraseUnusedAfter: 168h
 # ["*", "-event-outbox"] leaves one out.
 controllers: ["*"]
 # local-endpoints, reachable-endpoints, kube-proxy-config, csi-migration,
-# hold-updates and, with pod access, root-ca and either system-pods or
-# kubernetes-service.
+# hold-updates, overrides and, with pod access, root-ca and either system-pods
+# or kubernetes-service.
 rewrites: ["*"]
 # Lead the in-cluster settings of this node's new containers to Holdfast. With
 # neither key set, a first holdfast install chooses the scope system.

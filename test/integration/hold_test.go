@@ -59,17 +59,6 @@ func (f *fixture) awaitHeld(want ...string) {
 	})
 }
 
-func (f *fixture) awaitPodEvent(reason, message string) {
-	f.t.Helper()
-	eventually(f.t, func() error {
-		events, err := f.api.CoreV1().Events(f.ns).List(f.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.kind=Pod,reason=" + reason})
-		if err == nil && !slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, message) }) {
-			return fmt.Errorf("no Event %s says %q: %v", reason, message, events.Items)
-		}
-		return err
-	})
-}
-
 func wantPod(t *testing.T, pod *unstructured.Unstructured, image string, deleting bool) {
 	t.Helper()
 	containers, _, _ := unstructured.NestedSlice(pod.Object, "spec", "containers")
@@ -116,7 +105,7 @@ func TestHeldUpdatesWaitForTheirRelease(t *testing.T) {
 		f.direct.delete(f.path("pods", "web")).want(http.StatusOK)
 		wantPod(t, pods.want(watch.Modified, "web").Object, newImage, false)
 		f.awaitHeld("web: its deletion and a new image")
-		f.awaitPodEvent("UpdateHeld", "Holding its deletion and a new image until holdfast release "+f.ns+"/web")
+		f.awaitEvent("Pod", "UpdateHeld", "Holding its deletion and a new image until holdfast release "+f.ns+"/web")
 		f.wantPodEverywhere(kubelet, newImage, false)
 		f.wantPodEverywhere(f.operator.named("kubelet"), oldImage, true)
 		f.wantPodEverywhere(f.node.named("agent"), oldImage, true)
@@ -136,7 +125,7 @@ func TestHeldUpdatesWaitForTheirRelease(t *testing.T) {
 		f.restart()
 		f.wantPodEverywhere(kubelet, oldImage, true)
 		f.reconnect()
-		f.awaitPodEvent("UpdateReleased", "Released its deletion and a new image, by holdfast release")
+		f.awaitEvent("Pod", "UpdateReleased", "Released its deletion and a new image, by holdfast release")
 	})
 }
 

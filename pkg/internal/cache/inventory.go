@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
@@ -92,6 +93,11 @@ func (v *view) describe() (e Entry, found bool) {
 func (c *Cache) Entry(key Key) (e Entry, found bool) {
 	c.catalog.update(key, func(f *family, v *view) { e, found = f.entry(v), true })
 	return e, found
+}
+
+// RESTMapping returns what upstream has shown of a resource's kind and scope.
+func (c *Cache) RESTMapping(resource request.Resource) RESTMapping {
+	return c.catalog.mapper.RESTMapping(resource)
 }
 
 // Entries describes every view and record, in no order.

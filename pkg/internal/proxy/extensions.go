@@ -13,6 +13,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
 )
 
+// Diverter takes the requests whose credential is Holdfast's own, and means nothing to upstream.
+type Diverter interface {
+	// HandlerFor returns nil for any other request. Without authenticated, the handler only refuses.
+	HandlerFor(*http.Request) (handler http.HandlerFunc, authenticated bool)
+}
+
 // OfflineHandler answers some requests while the link is down, before the cache is asked. It is given only those of
 // callers who count offline.
 type OfflineHandler interface {

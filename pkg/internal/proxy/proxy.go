@@ -33,6 +33,7 @@ type Options struct {
 
 	// Of the Interceptors, the first that picks a request gets it.
 	Interceptors []Interceptor
+	Diverter     Diverter
 	// OfflineHandlers are asked in their order.
 	OfflineHandlers []OfflineHandler
 	Observers       []Observer
@@ -74,6 +75,9 @@ func New(options Options) *Proxy {
 
 // ServeHTTP is the pipeline. Each step has a file of its name.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if p.divert(w, r) {
+		return
+	}
 	x := p.parse(w, r)
 	defer x.finish(r)
 	x.authenticate()

@@ -1,14 +1,15 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/check"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/override"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
@@ -28,7 +30,6 @@ const (
 	CachePath   = "/v1/cache"
 	AddonsPath  = "/v1/addons"
 	RestartPath = "/v1/addons/restart"
-	ReleasePath = "/v1/release"
 
 	socketName = "admin.sock"
 )
@@ -40,21 +41,18 @@ type Control struct {
 	Addons func(context.Context) []check.Addon
 	// RestartAddon goes through the daemon, because the pod that installs Holdfast cannot reach the container runtime.
 	RestartAddon func(ctx context.Context, namespace, name string) error
-	// Release returns the held updates of a pod that it has let go.
-	Release func(ctx context.Context, namespace, name string) ([]string, error)
-	List    func(context.Context, Filter) []View
-	Purge   func(context.Context, Filter) Purged
+	List         func(context.Context, Filter) []View
+	Purge        func(context.Context, Filter) Purged
+
+	Release    func(context.Context, ObjectName) (Released, error)
+	Console    func(context.Context, ConsoleRequest) (Console, error)
+	RestartPod func(context.Context, ObjectName) (struct{}, error)
+	Override   func(context.Context, OverrideRequest) (override.Result, error)
 }
 
 // Restarted is the answer to a restart of an add-on.
 type Restarted struct {
 	Error string `json:"error,omitempty"`
-}
-
-// Released is the answer to `holdfast release`. Its JSON keys are a released surface.
-type Released struct {
-	Updates []string `json:"updates,omitempty"`
-	Error   string   `json:"error,omitempty"`
 }
 
 // NewSocketHandler returns the handler of the socket.
@@ -69,13 +67,10 @@ func NewSocketHandler(c Control) http.Handler {
 		}
 		return result
 	})).Methods(http.MethodPost)
-	router.Handle(ReleasePath, page(func(ctx context.Context, pod Filter) Released {
-		updates, err := c.Release(ctx, pod.Namespace, pod.Name)
-		if err != nil {
-			return Released{Error: err.Error()}
-		}
-		return Released{Updates: updates}
-	})).Methods(http.MethodPost)
+	router.Handle(ReleasePath, action(c.Release)).Methods(http.MethodPost)
+	router.Handle(ConsolePath, action(c.Console)).Methods(http.MethodPost)
+	router.Handle(RestartPodPath, action(c.RestartPod)).Methods(http.MethodPost)
+	router.Handle(OverridePath, action(c.Override)).Methods(http.MethodPost)
 	router.Handle(CachePath, page(c.List)).Methods(http.MethodGet)
 	router.Handle(CachePath, page(c.Purge)).Methods(http.MethodDelete)
 	return router
@@ -129,7 +124,11 @@ func ListenOnSocket(ctx context.Context, stateDir string) (listener net.Listener
 }
 
 // Ask makes one request of the Holdfast that runs on the state folder.
-func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filter) (answer T, err error) {
+func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filter) (T, error) {
+	return roundTrip[T](ctx, stateDir, method, path+"?"+filter.query().Encode(), nil)
+}
+
+func roundTrip[T any](ctx context.Context, stateDir, method, uri string, body io.Reader) (answer T, err error) {
 	dial := func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 		err = withSocketPath(stateDir, func(path string) error {
 			conn, err = (&net.Dialer{}).DialContext(ctx, "unix", path)
@@ -140,9 +139,11 @@ func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filte
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: dial}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	target := &url.URL{Scheme: "http", Host: "holdfast", Path: path, RawQuery: filter.query().Encode()}
-	req := &http.Request{Method: method, Header: http.Header{}, URL: target}
-	resp, err := transport.RoundTrip(req.WithContext(ctx))
+	req, err := http.NewRequestWithContext(ctx, method, "http://holdfast"+uri, body)
+	if err != nil {
+		return answer, err
+	}
+	resp, err := transport.RoundTrip(req)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return answer, fmt.Errorf("%w; run this as root", err)
@@ -150,6 +151,10 @@ func Ask[T any](ctx context.Context, stateDir, method, path string, filter Filte
 		return answer, fmt.Errorf("no Holdfast answers in %s (%w); start it, or pass its --state-dir", stateDir, err)
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusUnprocessableEntity {
+		refusal, err := io.ReadAll(resp.Body)
+		return answer, cmp.Or(err, errors.New(strings.TrimSpace(string(refusal))))
+	}
 	if resp.StatusCode != http.StatusOK {
 		return answer, fmt.Errorf("the running Holdfast answered with status %d; use the command of the same version",
 			resp.StatusCode)

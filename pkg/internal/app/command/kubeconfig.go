@@ -47,7 +47,7 @@ func newKubeconfig() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&from, "from", "", "the client's present kubeconfig (required)")
 	cmd.Flags().StringVar(&contextName, "context", "", "the context to use, in place of the current one")
-	cmd.Flags().StringVar(&stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
+	addStateDirFlag(cmd, &stateDir)
 	cmd.Flags().StringVar(&listen, "listen", config.DefaultListen, "the address that holdfast serve listens on")
 	return cmd
 }

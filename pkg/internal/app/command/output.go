@@ -21,9 +21,13 @@ type queryOptions struct {
 	filter           admin.Filter
 }
 
+func addStateDirFlag(cmd *cobra.Command, stateDir *string) {
+	cmd.Flags().StringVar(stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
+}
+
 func (o *queryOptions) addFlags(cmd *cobra.Command) *cobra.Command {
 	cmd.Args = cobra.NoArgs
-	cmd.Flags().StringVar(&o.stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
+	addStateDirFlag(cmd, &o.stateDir)
 	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "table or json")
 	formats := cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("output", formats)
@@ -34,11 +38,27 @@ func (o *queryOptions) addFlags(cmd *cobra.Command) *cobra.Command {
 func askAndPrint[T any](
 	cmd *cobra.Command, o *queryOptions, method, path string, printTable func(table, T),
 ) (T, error) {
+	ask := func() (T, error) { return admin.Ask[T](cmd.Context(), o.stateDir, method, path, o.filter) }
+	return printAnswer(cmd, o, ask, printTable)
+}
+
+// actAndPrint is askAndPrint for a command that acts on the node.
+func actAndPrint[In, Out any](
+	cmd *cobra.Command, o *queryOptions, path string, in In, printTable func(table, Out),
+) error {
+	act := func() (Out, error) { return admin.Act[Out](cmd.Context(), o.stateDir, path, in) }
+	_, err := printAnswer(cmd, o, act, printTable)
+	return err
+}
+
+func printAnswer[T any](
+	cmd *cobra.Command, o *queryOptions, ask func() (T, error), printTable func(table, T),
+) (T, error) {
 	var answer T
 	if o.output != "table" && o.output != "json" {
 		return answer, fmt.Errorf("--output: %q is not valid; use table or json", o.output)
 	}
-	answer, err := admin.Ask[T](cmd.Context(), o.stateDir, method, path, o.filter)
+	answer, err := ask()
 	if err != nil {
 		return answer, err
 	}

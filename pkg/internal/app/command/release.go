@@ -1,9 +1,7 @@
 package command
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,19 +15,14 @@ func newRelease() *cobra.Command {
 	cmd := o.addFlags(&cobra.Command{
 		Use:   "release NAMESPACE/POD",
 		Short: "Let kubelet learn now of the updates that are held for a pod",
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if o.filter, err = parseObjectName(args[0]); err != nil {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			pod, err := parseObjectName(args[0])
+			if err != nil {
 				return err
 			}
-			released, err := askAndPrint(cmd, &o, http.MethodPost, admin.ReleasePath, func(t table, r admin.Released) {
-				if r.Error == "" {
-					t.row(args[0] + ": released " + strings.Join(r.Updates, " and "))
-				}
+			return actAndPrint(cmd, &o, admin.ReleasePath, pod, func(t table, r admin.Released) {
+				t.row(args[0] + ": released " + strings.Join(r.Updates, " and "))
 			})
-			if err == nil && released.Error != "" {
-				return errors.New(released.Error)
-			}
-			return err
 		},
 	})
 	cmd.Args = cobra.ExactArgs(1)
@@ -37,10 +30,10 @@ func newRelease() *cobra.Command {
 }
 
 // parseObjectName reads an argument of the form NAMESPACE/NAME.
-func parseObjectName(argument string) (admin.Filter, error) {
+func parseObjectName(argument string) (admin.ObjectName, error) {
 	namespace, name, _ := strings.Cut(argument, "/")
 	if !request.IsName(namespace) || !request.IsName(name) {
-		return admin.Filter{}, fmt.Errorf("%q is not of the form NAMESPACE/NAME, as in shop/till-0", argument)
+		return admin.ObjectName{}, fmt.Errorf("%q is not of the form NAMESPACE/NAME, as in shop/till-0", argument)
 	}
-	return admin.Filter{Namespace: namespace, Name: name}, nil
+	return admin.ObjectName{Namespace: namespace, Name: name}, nil
 }

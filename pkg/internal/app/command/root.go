@@ -22,7 +22,8 @@ func New() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause())
-	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newRelease(), newVersion())
+	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
+	root.AddCommand(newConsole(), newRestart(), newOverride(), newRelease())
 	return root
 }
 

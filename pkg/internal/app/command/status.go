@@ -79,6 +79,9 @@ func printStatus(t table, s status.Status) {
 		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)",
 			certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
 	}
+	for _, o := range s.Overrides {
+		t.row("Override", fmt.Sprintf("configmap %s, for %s: %s", o.ConfigMap, age(o.Since), strings.Join(o.Keys, ", ")))
+	}
 	for _, held := range s.Held {
 		t.row("Held", fmt.Sprintf("%s, for %s: %s, until %s",
 			held.Pod, age(held.Since), strings.Join(held.Updates, " and "), held.Until))

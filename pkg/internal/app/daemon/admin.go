@@ -34,16 +34,19 @@ func (d *daemon) control() admin.Control {
 			}
 			return addon.Restart(ctx, d.Config.ContainerRuntimeEndpoint, pods, namespace, name)
 		},
-		Release: d.holder.Release,
-		List:    d.listCache,
-		Purge:   d.purgeCache,
+		Release: d.release, Console: d.openConsole, Override: d.override,
+		RestartPod: func(ctx context.Context, pod admin.ObjectName) (struct{}, error) {
+			return struct{}{}, d.console.Restart(ctx, pod.Namespace, pod.Name)
+		},
+		List:  d.listCache,
+		Purge: d.purgeCache,
 	}
 }
 
 // status is what the admin port shows, so it names no Node, pod or Lease.
 func (d *daemon) status() status.Status {
 	s := d.statusWithNames()
-	s.Held = nil
+	s.Held, s.Overrides = nil, nil
 	if s.LocalLeases != nil {
 		s.LocalLeases.Leases = nil
 	}
@@ -60,7 +63,8 @@ func (d *daemon) statusWithNames() status.Status {
 		Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(),
 		Certificates: d.Identities.Certificates(), Site: d.siteStatus(), Held: d.holder.Held(),
 	}
-	s.HeldPods = len(s.Held)
+	s.Overrides = d.overrides.List()
+	s.HeldPods, s.OverriddenConfigMaps = len(s.Held), len(s.Overrides)
 	s.LocalLeases = d.leases.Status()
 	if d.Guard.Foreign() && s.Cache.Problem == "" {
 		s.Cache.Problem = "the cache was made under another CA, " +

@@ -25,10 +25,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/console"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/csinode"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/endpoints"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/hold"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/lease"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/override"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/site"
@@ -62,6 +64,8 @@ type daemon struct {
 	overlay   *endpoints.Overlay
 	csiNode   *csinode.Guard
 	holder    *hold.Holder
+	overrides *override.Overrides
+	console   *console.Console
 	leases    *lease.Keeper
 	// site is nil unless one is set.
 	site    *site.Site
@@ -177,6 +181,7 @@ func (d *daemon) reset() {
 	d.Cache.Reset()
 	d.Starts.Reset()
 	d.holder.Reset()
+	d.overrides.Reset()
 	d.purgeLeases(admin.Filter{})
 	d.Replayer.Forget(func(string) bool { return true })
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
@@ -238,6 +243,7 @@ func (d *daemon) supervise(ctx context.Context) error {
 		}
 		d.Identities.ForgetExpired()
 		d.rewriter.Sweep()
+		d.overrides.Refresh(ctx)
 		if !d.Store.Stats().Available {
 			retry := store.Open(storeOptions(d.Config, d.Log))
 			if usable := retry.Stats().Available; retry.Close() == nil && usable {

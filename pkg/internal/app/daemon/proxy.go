@@ -28,6 +28,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay, d.leases},
 		TransformerFor:  d.transformerFor,
 		Retainer:        d.holder,
+		Diverter:        d.console,
 		ResumeLists:     d.Config.ResumeLists,
 		Resumer:         &repair.Resumer{Cache: d.Cache, Client: d.Client},
 		IsThisNode:      d.isThisNode,

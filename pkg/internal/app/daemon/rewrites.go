@@ -15,11 +15,14 @@ func (d *daemon) wireRewrites() {
 	d.scope = applyScope(on, podaccess.Scope(d.Config.Scope()))
 	d.rewriter = rewrite.New(d.Store, d.Log)
 	d.holder = d.newHolder(on[rewrite.HoldUpdates])
+	d.overrides = d.newOverrides(on[rewrite.Overrides])
+	d.console = d.newConsole()
 	overlay := endpoints.Options{
 		Store: d.Store, Cache: d.Cache, NodeName: d.NodeName, BootID: endpoints.BootID(), Changed: d.rewriter.Notify,
 		OnlyProbes: !on[rewrite.LocalEndpoints],
 		Site:       d.Config.HasSite(),
 		Holds:      d.holder,
+		Reported:   d.console.Reported,
 	}
 	if on[rewrite.ReachableEndpoints] {
 		overlay.Dial = new(net.Dialer).DialContext
@@ -27,6 +30,8 @@ func (d *daemon) wireRewrites() {
 	d.overlay = endpoints.New(overlay)
 	d.Guard.OnChecked(d.overlay.Connected)
 	d.rewriter.Add(on, d.overlay.Rules()...)
+	// These come before the other rules for ConfigMaps, which so apply to the overridden values too.
+	d.rewriter.Add(on, d.overrides.Rules()...)
 	d.rewriter.Add(on, rewrite.KubeProxyRule("https://"+d.Config.Listen, d.authority.PEM))
 	d.rewriter.Add(on, d.csiNode.Rule())
 	d.rewriter.Add(on, d.holder.Rule())

@@ -73,6 +73,8 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("check_problems", checkHelp, float64(state.CheckWarnings), "severity", "warning")
 
 	gauge("held_pods", "Pods whose kubelet has not yet been told of an update.", float64(s.HeldPods))
+	gauge("overridden_configmaps", "ConfigMaps of which kubelet is shown other values than upstream's.",
+		float64(s.OverriddenConfigMaps))
 
 	for _, conflict := range s.Conflicts {
 		counter("list_conflicts_total", "Lists that were relayed but not stored, because of a conflict.",

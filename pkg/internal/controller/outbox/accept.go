@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"strings"
@@ -77,13 +78,6 @@ func (c *Controller) Accept(
 	return wire.Object{Type: eventType, Item: item}, err
 }
 
-// Record queues an Event of Holdfast's own.
-func (c *Controller) Record(event *corev1.Event) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.add(queuedEvent{Event: event})
-}
-
 // created decodes the body of a create. It returns nil if that is invalid, or has fields that decoding would lose.
 func created(namespace, contentType string, body []byte) *corev1.Event {
 	encoding, ok := wire.EncodingOf(contentType)
@@ -149,10 +143,11 @@ func (c *Controller) add(q queuedEvent) {
 	}
 	c.sequence++
 	q.Sequence = c.sequence
-	c.queued[key] = indexEntry{q.Sequence, dedup}
+	c.queued[key] = q.indexEntry()
 	c.table.Put(key, q)
 	for len(c.queued) > c.capacity() {
-		c.remove(c.oldest(), &c.counts.Dropped)
+		// kubelet's Events can fill the outbox, and must not push out the record of what was done on the node.
+		c.remove(cmp.Or(c.oldest(func(e indexEntry) bool { return !e.isOwn }), c.oldest(nil)), &c.counts.Dropped)
 	}
 	c.ready.Send()
 }

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -34,7 +33,7 @@ func (c *Controller) Run(ctx context.Context) {
 // delivery failed and should be retried.
 func (c *Controller) deliverOldest(ctx context.Context) (done bool) {
 	c.mu.Lock()
-	key := c.oldest()
+	key := c.oldest(nil)
 	sequence := c.queued[key].sequence
 	c.mu.Unlock()
 	if key == "" || !c.Link.IsUp() {
@@ -70,14 +69,7 @@ func isFinal(code int) bool {
 
 // deliver creates the Event, or patches it if it exists. It is safe to repeat, because the Event has a fixed name.
 func (c *Controller) deliver(ctx context.Context, q queuedEvent) error {
-	event := q.Event.DeepCopy()
-	event.ObjectMeta = metav1.ObjectMeta{
-		Namespace: event.Namespace, Name: event.Name, Labels: event.Labels, Annotations: event.Annotations,
-	}
-	event.Count += q.Earlier
-	if !q.FirstSeen.IsZero() {
-		event.FirstTimestamp = q.FirstSeen
-	}
+	event := q.merged()
 	query := queryOf(event.Namespace, event.Name)
 	post := fetch.Request{
 		Credential: c.Keyring.Own(), Method: http.MethodPost, Path: query.Path(),

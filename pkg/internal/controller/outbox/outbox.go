@@ -23,7 +23,7 @@ import (
 // Name is the controller's name.
 const Name = "event-outbox"
 
-// maxEvents bounds the outbox. When it is full, the oldest Event is dropped.
+// maxEvents bounds the outbox. When it is full, the oldest of kubelet's Events is dropped.
 const maxEvents = 1000
 
 // capacity is less than maxEvents in a small cache, where the outbox gets about a sixteenth.
@@ -71,6 +71,24 @@ type queuedEvent struct {
 type indexEntry struct {
 	sequence uint64
 	dedupKey string
+	isOwn    bool
+}
+
+func (q queuedEvent) indexEntry() indexEntry {
+	return indexEntry{q.Sequence, dedupKey(q.Event), q.Event.Source.Component == component}
+}
+
+// merged returns the Event with the occurrences that were merged into it, as it is created upstream.
+func (q queuedEvent) merged() *corev1.Event {
+	event := q.Event.DeepCopy()
+	event.ObjectMeta = metav1.ObjectMeta{
+		Namespace: event.Namespace, Name: event.Name, Labels: event.Labels, Annotations: event.Annotations,
+	}
+	event.Count += q.Earlier
+	if !q.FirstSeen.IsZero() {
+		event.FirstTimestamp = q.FirstSeen
+	}
+	return event
 }
 
 // Controller implements event-outbox.
@@ -101,7 +119,7 @@ func New(o Options) *Controller {
 		ready: wake.New(), queued: map[string]indexEntry{},
 	}
 	c.table.Load(func(key string, q queuedEvent) {
-		c.queued[key] = indexEntry{q.Sequence, dedupKey(q.Event)}
+		c.queued[key] = q.indexEntry()
 		c.sequence = max(c.sequence, q.Sequence)
 	})
 	o.Link.OnUp(c.ready.Send)
@@ -137,10 +155,11 @@ func (c *Controller) remove(key string, counter *int) {
 	*counter++
 }
 
-// oldest returns the key of the Event that was queued first, or "". The caller holds c.mu.
-func (c *Controller) oldest() (key string) {
+// oldest returns the key of the Event that was queued first, or "". It looks only at those that among picks, if that
+// is not nil. The caller holds c.mu.
+func (c *Controller) oldest(among func(indexEntry) bool) (key string) {
 	for candidate, s := range c.queued {
-		if key == "" || s.sequence < c.queued[key].sequence {
+		if (among == nil || among(s)) && (key == "" || s.sequence < c.queued[key].sequence) {
 			key = candidate
 		}
 	}

@@ -115,6 +115,9 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 				"set listConflict: keep-both for this client")
 		}
 	}
+	for _, override := range s.Overrides {
+		r.checkOverride(override)
+	}
 	for _, certificate := range s.Certificates {
 		r.checkCertificate(certificate)
 	}

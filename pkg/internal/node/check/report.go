@@ -43,13 +43,14 @@ const (
 	SitePeer      Code = "site-peer"
 	SiteLabel     Code = "site-label"
 	HoldUpdates   Code = "hold-updates"
+	Override      Code = "override"
 )
 
 // Codes lists them all.
 var Codes = []Code{
 	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
 	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
-	SitePeer, SiteLabel, HoldUpdates,
+	SitePeer, SiteLabel, HoldUpdates, Override,
 }
 
 // IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.

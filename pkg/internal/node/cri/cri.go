@@ -1,5 +1,5 @@
-// Package cri makes the few calls to the container runtime that check and install need. It never creates or removes a
-// container or an image.
+// Package cri makes the few calls to the container runtime that check, install and the console need. It never
+// creates a container, or removes an image or a container that runs.
 //
 // It speaks gRPC itself, because the gRPC library and the CRI's generated types would take memory in a daemon that
 // almost never uses them. The field numbers are those of k8s.io/cri-api/pkg/apis/runtime/v1/api.proto.
@@ -8,7 +8,9 @@ package cri
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -62,20 +64,40 @@ func (c *Client) SandboxImage(ctx context.Context) (string, error) {
 	return config.SandboxImage, err
 }
 
-// Container is a running container.
-type Container struct{ ID, Sandbox string }
+// Container is one run of a container.
+type Container struct{ ID, Name string }
+
+// The values of ContainerState.
+const (
+	running = 1
+	exited  = 2
+)
+
+func podLabel(pod types.UID) message {
+	return message{}.with(1, []byte("io.kubernetes.pod.uid")).with(2, []byte(pod))
+}
 
 // Containers returns a pod's running containers.
 func (c *Client) Containers(ctx context.Context, pod types.UID) ([]Container, error) {
-	const running = 1
-	label := message{}.with(1, []byte("io.kubernetes.pod.uid")).with(2, []byte(pod))
-	filter := message{}.with(2, message{}.withNumber(1, running)).with(4, label)
+	return c.containers(ctx, pod, running)
+}
+
+func (c *Client) containers(ctx context.Context, pod types.UID, state uint64) ([]Container, error) {
+	filter := message{}.with(2, message{}.withNumber(1, state)).with(4, podLabel(pod))
 	out, err := c.call(ctx, "RuntimeService/ListContainers", message{}.with(1, filter))
 	var containers []Container
 	for _, container := range out.all(1) {
-		containers = append(containers, Container{ID: string(container.get(1)), Sandbox: string(container.get(2))})
+		containers = append(containers, Container{ID: string(container.get(1)), Name: string(container.get(3).get(1))})
 	}
 	return containers, err
+}
+
+// sandbox returns the ID of the pod's sandbox, or nil if none is ready.
+func (c *Client) sandbox(ctx context.Context, pod types.UID) (message, error) {
+	// An empty state is the one that means ready.
+	filter := message{}.with(2, nil).with(3, podLabel(pod))
+	out, err := c.call(ctx, "RuntimeService/ListPodSandbox", message{}.with(1, filter))
+	return out.get(1).get(1), err
 }
 
 // Getenv returns a variable of a container's environment, or "" if it has none or the runtime does not tell.
@@ -99,9 +121,15 @@ func (c *Client) Getenv(ctx context.Context, container, name string) (value stri
 
 // Restart stops a pod's containers, and kubelet starts them again. If the pod has init containers it also stops the
 // sandbox, since they run again only in a new one.
-func (c *Client) Restart(ctx context.Context, pod *corev1.Pod) error {
+//
+// kubelet would let a container that keeps crashing wait out its back-off, which it reckons from the container's last
+// run. So for those that are named as waiting the runs are removed, and the sandbox is stopped to make kubelet look.
+func (c *Client) Restart(ctx context.Context, pod *corev1.Pod, waiting ...string) error {
 	containers, err := c.Containers(ctx, pod.UID)
-	if err != nil || len(containers) == 0 {
+	if err != nil || len(containers)+len(waiting) == 0 {
+		return err
+	}
+	if err := c.removeRuns(ctx, pod.UID, waiting); err != nil {
 		return err
 	}
 	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
@@ -113,10 +141,26 @@ func (c *Client) Restart(ctx context.Context, pod *corev1.Pod) error {
 			return err
 		})
 	}
-	err = group.Wait()
-	if err != nil || len(pod.Spec.InitContainers) == 0 {
-		return err
+	// The sandbox is looked up first, since kubelet may replace it once the containers have stopped.
+	var sandbox message
+	if len(pod.Spec.InitContainers)+len(waiting) > 0 {
+		sandbox, err = c.sandbox(ctx, pod.UID)
 	}
-	_, err = c.call(ctx, "RuntimeService/StopPodSandbox", message{}.with(1, []byte(containers[0].Sandbox)))
+	if err = errors.Join(err, group.Wait()); err == nil && sandbox != nil {
+		_, err = c.call(ctx, "RuntimeService/StopPodSandbox", message{}.with(1, sandbox))
+	}
+	return err
+}
+
+func (c *Client) removeRuns(ctx context.Context, pod types.UID, names []string) error {
+	if names == nil {
+		return nil
+	}
+	runs, err := c.containers(ctx, pod, exited)
+	for _, run := range runs {
+		if err == nil && slices.Contains(names, run.Name) {
+			_, err = c.call(ctx, "RuntimeService/RemoveContainer", message{}.with(1, []byte(run.ID)))
+		}
+	}
 	return err
 }

@@ -145,6 +145,9 @@ func (o *Overlay) learn(pod *corev1.Pod, accepted bool) {
 	if pod.Spec.NodeName != o.options.NodeName() {
 		return
 	}
+	if o.options.Reported != nil {
+		o.options.Reported(pod, accepted)
+	}
 	o.update(func(s *state) bool {
 		previous, known := s.Pods[pod.UID]
 		next := localPod{PodStatus: statusOf(pod)}

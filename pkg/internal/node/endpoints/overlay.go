@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/wake"
@@ -38,6 +40,8 @@ type Options struct {
 	// Changed is called, with no lock held, when the edits may have changed for the objects that have one of these
 	// rewrite.Rule.Inputs. With no input, they may have for any object.
 	Changed func(inputs ...string)
+	// Reported, if set, is given each local pod with the status that kubelet has just sent for it.
+	Reported func(pod *corev1.Pod, accepted bool)
 	// Holds is nil if no pod's deletion is ever held.
 	Holds Holds
 	// Site is set if this node exchanges reports with peers.

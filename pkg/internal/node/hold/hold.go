@@ -9,7 +9,6 @@ package hold
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,8 +37,7 @@ type Options struct {
 	// DeletionsChanged is called when the answers of Postpones or HoldsDeletion have changed.
 	DeletionsChanged func()
 	// Record sends an Event upstream, at once or when the link is back.
-	Record func(*corev1.Event)
-	Log    *slog.Logger
+	Record func(about corev1.ObjectReference, reason, message string)
 }
 
 // Holder tracks the node's annotated pods.

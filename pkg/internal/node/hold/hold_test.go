@@ -3,7 +3,6 @@ package hold
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"testing"
 	"time"
@@ -26,10 +25,10 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	f, c := &fixture{t: t}, nodetest.NewCache(t, t.TempDir())
 	f.Holder = New(Options{
-		Store: c.Store, Cache: c.Cache, NodeName: func() string { return "n" }, Log: slog.New(slog.DiscardHandler),
+		Store: c.Store, Cache: c.Cache, NodeName: func() string { return "n" },
 		Ping:     func(context.Context) error { return f.pingErr },
 		Released: func(...string) {}, DeletionsChanged: func() {},
-		Record: func(e *corev1.Event) { f.reasons = append(f.reasons, e.Reason) },
+		Record: func(_ corev1.ObjectReference, reason, _ string) { f.reasons = append(f.reasons, reason) },
 	})
 	return f
 }

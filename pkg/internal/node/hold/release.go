@@ -35,22 +35,10 @@ func (h *Holder) Run(ctx context.Context) {
 	}
 }
 
-// podList returns kubelet's stored list of this node's pods.
-func (h *Holder) podList() (list cache.Entry, found bool) {
-	for _, e := range h.options.Cache.EntriesOf(workload.Pods) {
-		name, listsPods := workload.NodeNameOf(e.Key.Query)
-		if listsPods && name == h.options.NodeName() && e.Stored && e.Client.IsNodeIdentity &&
-			(!found || e.Client.UserAgent == "kubelet") {
-			list, found = e, true
-		}
-	}
-	return list, found
-}
-
 // adoptStoredPods finds the pods that were annotated while the rewrite was off. A running kubelet does not list them
 // again.
 func (h *Holder) adoptStoredPods() {
-	list, _ := h.podList()
+	list, _ := workload.PodList(h.options.Cache, h.options.NodeName())
 	// A list that cannot be read is fetched again, and so passes through the rewrite.
 	_, _ = h.options.Cache.Scan(list.Key, func(meta wire.Meta, item wire.Item) {
 		pod := &corev1.Pod{}
@@ -92,7 +80,7 @@ func (h *Holder) forgetGonePods(list cache.Entry) {
 func (h *Holder) Refresh() {
 	h.working.Lock()
 	defer h.working.Unlock()
-	if list, found := h.podList(); found {
+	if list, found := workload.PodList(h.options.Cache, h.options.NodeName()); found {
 		h.kubelet = list.Key.Identity
 		h.forgetGonePods(list)
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
@@ -72,16 +71,6 @@ func (h *Holder) announce() {
 }
 
 func (h *Holder) record(pod podRow, reason, message string) {
-	h.options.Log.Info("held updates of a pod", "pod", pod.key(), "reason", reason, "message", message)
-	now := metav1.Now()
-	h.options.Record(&corev1.Event{
-		// The UID is short enough for a name, which the pod's own may not be.
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: fmt.Sprintf("%s.%x", pod.UID, now.UnixNano())},
-		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
-		},
-		Source: corev1.EventSource{Component: "holdfast", Host: h.options.NodeName()},
-		Type:   corev1.EventTypeNormal, Reason: reason, Message: message,
-		Count: 1, FirstTimestamp: now, LastTimestamp: now,
-	})
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+	h.options.Record(about, reason, message)
 }

@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"context"
 	"slices"
 	"unique"
 
@@ -11,13 +12,17 @@ import (
 
 // change is one call of Notify. Changes form a list, which each watch follows at its own pace.
 type change struct {
-	// happened is closed once the other fields are set.
-	happened chan struct{}
+	// happened ends once the fields below are set.
+	happened context.Context
+	happen   func()
 	inputs   []string
 	next     *change
 }
 
-func newChange() *change { return &change{happened: make(chan struct{})} }
+func newChange() *change {
+	happened, happen := context.WithCancel(context.Background())
+	return &change{happened: happened, happen: happen}
+}
 
 // Notify has open watches brought up to date, because the rules' edits have changed for the objects that have one of
 // these Rule.Inputs. With no input named, they may have changed for any object.
@@ -27,7 +32,7 @@ func (r *Rewriter) Notify(inputs ...string) {
 	c := r.upcoming
 	r.upcoming = newChange()
 	c.inputs, c.next = inputs, r.upcoming
-	close(c.happened)
+	c.happen()
 }
 
 func (r *Rewriter) nextChange() *change {
@@ -44,14 +49,10 @@ type overdue struct {
 
 // collect adds the changes that have happened from c on, and returns the first that has not.
 func (o *overdue) collect(c *change) *change {
-	for ; ; c = c.next {
-		select {
-		case <-c.happened:
-			o.everything, o.inputs = o.everything || len(c.inputs) == 0, append(o.inputs, c.inputs...)
-		default:
-			return c
-		}
+	for ; c.happened.Err() != nil; c = c.next {
+		o.everything, o.inputs = o.everything || len(c.inputs) == 0, append(o.inputs, c.inputs...)
 	}
+	return c
 }
 
 // dependents holds upstream's copy of each of a watch's objects that has inputs. A change of one input then costs the

@@ -8,8 +8,31 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
+
+// Apply edits a typed copy of an item, and returns the item with those changes and with all its unknown fields.
+func Apply[T any, P interface {
+	*T
+	Object
+}](item wire.Item, edit func(P)) (wire.Item, error) {
+	object := P(new(T))
+	if err := scheme.Decode(item, object); err != nil {
+		return item, err
+	}
+	before, err := scheme.Encode(object, item.Encoding)
+	if err != nil {
+		return item, err
+	}
+	edit(object)
+	after, err := scheme.Encode(object, item.Encoding)
+	if err != nil || bytes.Equal(before.Raw, after.Raw) {
+		return item, err
+	}
+	item.Raw, err = threeWayMerge(item.Encoding, item.Raw, before.Raw, after.Raw)
+	return item, err
+}
 
 // mergeFunc is a three-way merge. before and after are encodings of a typed copy of original. It makes the change
 // between those two in original itself, which so keeps the fields that are newer than Holdfast's types.

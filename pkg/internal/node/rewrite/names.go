@@ -10,9 +10,11 @@ const (
 	SystemPods         = "system-pods"
 	CSIMigration       = "csi-migration"
 	HoldUpdates        = "hold-updates"
+	Overrides          = "overrides"
 )
 
 // Names lists them all. A rule whose name is missing here is never turned on.
 var Names = []string{
 	LocalEndpoints, ReachableEndpoints, KubeProxyConfig, KubernetesService, RootCA, SystemPods, CSIMigration, HoldUpdates,
+	Overrides,
 }

@@ -30,6 +30,8 @@ type Rule struct {
 	Kind     string
 	// Namespace and Object, where set, narrow the rule.
 	Namespace, Object string
+	// OnlyByName keeps the rule from reads of more than one name.
+	OnlyByName bool
 	// KubeletOnly keeps the rule from every client but this node's kubelet.
 	KubeletOnly bool
 	// KeepsVersion leaves a rewritten object its true resourceVersion. An informer would miss such a change, so it is
@@ -70,6 +72,10 @@ func InputsOf[T Object](inputs func(T) []string) func(Object) []string {
 }
 
 func (r *Rule) isActive() bool { return r.Edit != nil && (r.Active == nil || r.Active()) }
+
+func (r *Rule) bearsOn(query request.Query) bool {
+	return r.Resource == query.Resource && (query.Name != "" || !r.OnlyByName) && r.reaches(query.Namespace, query.Name)
+}
 
 // reaches treats an empty namespace or name as any.
 func (r *Rule) reaches(namespace, name string) bool {

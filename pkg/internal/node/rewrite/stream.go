@@ -2,8 +2,10 @@ package rewrite
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"slices"
+	"sync"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -17,6 +19,13 @@ type stream struct {
 	source    wire.Stream
 	send      func(wire.Frame) error
 	bookmarks bool
+
+	// mu orders the frames and the corrections. It guards the Transformer, and the fields below.
+	mu sync.Mutex
+	// failure is why nothing more can be sent, and ended is set once the response is no longer this watch's to write.
+	failure     error
+	ended       bool
+	stopWaiting func() bool
 	// position is the newest true version that the client has been sent.
 	position wire.RV
 	// ordered is set once position is a version that the client can resume from.
@@ -56,32 +65,42 @@ func (t *Transformer) Wrap(source wire.Stream, options request.Options) wire.Str
 	return wrapped
 }
 
-// run reads the source on a goroutine of its own, since corrections come at times when that is quiet.
-func (s *stream) run() error {
-	frames, results, ended := make(chan wire.Frame), make(chan error), make(chan error)
-	go func() {
-		ended <- s.source.Run(func(frame wire.Frame) error {
-			frames <- frame
-			return <-results
-		})
+// run forwards the source's frames. Corrections come at times when the source is quiet, so each has a goroutine of its
+// own, and an idle watch needs none for them.
+func (s *stream) run() (err error) {
+	s.correct()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.ended, err = true, cmp.Or(s.failure, err)
+		s.stopWaiting()
 	}()
-	var failure error
-	for {
-		if (s.due.everything || s.due.inputs != nil) && !s.listing && failure == nil {
-			if failure = s.sendCorrections(); failure != nil {
-				s.source.Stop(failure)
-			}
+	return s.source.Run(func(frame wire.Frame) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.failure == nil {
+			s.failure = s.forward(frame)
 		}
-		select {
-		case frame := <-frames:
-			if failure == nil {
-				failure = s.forward(frame)
-			}
-			results <- failure
-		case <-s.unseen.happened:
-			s.unseen = s.due.collect(s.unseen)
-		case err := <-ended:
-			return cmp.Or(failure, err)
+		s.sendDue()
+		return s.failure
+	})
+}
+
+// correct sends what is due, and has itself called again at the next change.
+func (s *stream) correct() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended {
+		s.unseen = s.due.collect(s.unseen)
+		s.sendDue()
+		s.stopWaiting = context.AfterFunc(s.unseen.happened, s.correct)
+	}
+}
+
+func (s *stream) sendDue() {
+	if (s.due.everything || s.due.inputs != nil) && !s.listing && s.failure == nil {
+		if s.failure = s.sendCorrections(); s.failure != nil {
+			s.source.Stop(s.failure)
 		}
 	}
 }

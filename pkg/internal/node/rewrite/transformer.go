@@ -34,8 +34,7 @@ func (r *Rewriter) For(call *request.Call) *Transformer {
 	var rules []*Rule
 	for i := range r.rules {
 		rule := &r.rules[i]
-		if rule.Resource == query.Resource && (isKubelet || !rule.KubeletOnly) &&
-			rule.reaches(query.Namespace, query.Name) && (rule.Edit != nil || r.versions.concerns(rule)) {
+		if rule.bearsOn(query) && (isKubelet || !rule.KubeletOnly) && (rule.Edit != nil || r.versions.concerns(rule)) {
 			rules = append(rules, rule)
 		}
 	}

@@ -61,6 +61,18 @@ func Nodes(c *cache.Cache) []Node {
 	return nodes
 }
 
+// PodList returns kubelet's stored list of the node's pods.
+func PodList(c *cache.Cache, nodeName string) (list cache.Entry, found bool) {
+	for _, e := range c.EntriesOf(Pods) {
+		name, listsPods := NodeNameOf(e.Key.Query)
+		if listsPods && name == nodeName && e.Stored && e.Client.IsNodeIdentity &&
+			(!found || e.Client.UserAgent == "kubelet") {
+			list, found = e, true
+		}
+	}
+	return list, found
+}
+
 // Reference is an object that a pod needs.
 type Reference struct {
 	Query request.Query

@@ -24,6 +24,9 @@ type Status struct {
 	// HeldPods counts the pods whose updates are being held, and Held describes them.
 	HeldPods int       `json:"heldPods"`
 	Held     []HeldPod `json:"held,omitempty"`
+	// OverriddenConfigMaps counts the overrides, and Overrides describes them.
+	OverriddenConfigMaps int        `json:"overriddenConfigMaps"`
+	Overrides            []Override `json:"overrides,omitempty"`
 }
 
 // HeldPod is a pod whose kubelet has not been told of an update. It names the pod, so it is given only on the admin
@@ -35,6 +38,14 @@ type HeldPod struct {
 	// Until says what the updates wait for.
 	Until string    `json:"until"`
 	Since time.Time `json:"since,omitzero"`
+}
+
+// Override is a ConfigMap of which kubelet is shown other values. It, too, is given only on the admin socket.
+type Override struct {
+	// ConfigMap is namespace/name.
+	ConfigMap string    `json:"configMap"`
+	Keys      []string  `json:"keys"`
+	Since     time.Time `json:"since"`
 }
 
 // Server is the state of one API server.

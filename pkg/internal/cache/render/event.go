@@ -1,0 +1,23 @@
+package render
+
+import (
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
+)
+
+// Event encodes a later event of a watch, in the format that Watch has chosen. The item is in the answer's form.
+func Event(
+	info *request.Info, answer *cache.Answer, format request.Format, eventType wire.EventType, stored wire.Item,
+) ([]byte, error) {
+	r := renderer{info: info, answer: answer, format: format}
+	item, err := r.item(stored)
+	if err != nil {
+		return nil, err
+	}
+	object, err := r.object(item)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Event{Type: eventType, Object: object}.Append(nil), nil
+}
