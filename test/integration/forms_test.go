@@ -69,9 +69,13 @@ func TestLesserFormsNeverStandInForWholeObjects(t *testing.T) {
 
 func TestTableFallsBackToNameAndAge(t *testing.T) {
 	t.Parallel()
-	f := startWarm(t)
+	f := start(t)
+	f.putAll("a")
+	custom := f.addMice("a").in("v1", f.ns)
+	f.operator.warm(custom)
+	f.operator.accepting(asProtobuf + toMetadataList).warm(f.configMaps())
 	f.cut()
-	for _, path := range []string{f.configMaps(), f.configMap("a"), query(f.configMaps(), "includeObject", "Object")} {
+	for _, path := range []string{f.configMaps(), f.configMap("a"), custom, custom + "/a", query(custom, "includeObject", "Object")} {
 		names, rows := f.wantCurrent(f.operator.accepting(asTable), path).columns()
 		wantEqual(t, "the columns", names, []string{"Name", "Age"})
 		wantEqual(t, "the cells", rows, [][]any{{"a"}})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/columns"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/selector"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
@@ -165,8 +166,12 @@ func (r *reading) load(views []*view) {
 	if slices.ContainsFunc(r.sources, func(s source) bool { return !s.Superseded }) {
 		r.sources = slices.DeleteFunc(r.sources, func(s source) bool { return s.Superseded })
 	}
-	// A stored Table has columns that no other form can supply.
-	hasColumns := func(s source) bool { return r.Query.Form.IsTable() && s.query().Form == r.Query.Form }
+	// A stored Table has columns that no other form can supply, except whole objects of the common kinds.
+	printable := columns.Has(wire.Type{APIVersion: r.Query.Resource.APIVersion(), Kind: r.mapping.Kind})
+	hasColumns := func(s source) bool {
+		form := s.query().Form
+		return r.Query.Form.IsTable() && (form == r.Query.Form || form == request.Whole && printable)
+	}
 	slices.SortStableFunc(r.sources, func(a, b source) int {
 		return cmp.Or(
 			compareBool(hasColumns(b), hasColumns(a)),

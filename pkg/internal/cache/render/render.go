@@ -91,10 +91,7 @@ func (r renderer) listHead() (wire.ListHead, error) {
 	case r.format.Form == request.Metadata:
 		head.Type = wire.Type{APIVersion: MetadataType.APIVersion, Kind: MetadataType.Kind + "List"}
 	case r.format.Form.IsTable():
-		head.Type, head.Columns = tableType, []byte(defaultColumns)
-		if r.answer.Form.IsTable() {
-			head.Columns = r.answer.Columns
-		}
+		head.Type, head.Columns = tableType, r.tableColumns()
 	case r.answer.RESTMapping.ListKind == "":
 		return head, errUnknownType
 	default:
@@ -113,7 +110,7 @@ func (r renderer) item(stored wire.Item) (wire.Item, error) {
 	case form == request.Metadata:
 		return r.metadata(stored, r.format.Encoding)
 	case !r.answer.Form.IsTable():
-		return r.defaultRow(stored)
+		return r.printRow(stored)
 	case r.info.BareRows:
 		return withoutObject(stored)
 	}

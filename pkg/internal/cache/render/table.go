@@ -3,20 +3,13 @@ package render
 import (
 	"bytes"
 	"encoding/json"
-	"time"
 
-	"k8s.io/apimachinery/pkg/util/duration"
-
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/columns"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 var tableType = wire.Type{APIVersion: "meta.k8s.io/v1", Kind: "Table"}
-
-// defaultColumns are those of a Table that is made from stored objects. Only the API server knows a kind's own columns.
-const defaultColumns = `[` +
-	`{"name":"Name","type":"string","format":"name","description":"The name of the object.","priority":0},` +
-	`{"name":"Age","type":"string","format":"","description":"The time since the object was created.","priority":0}]`
 
 // tableRow is metav1.TableRow with its fields left encoded.
 type tableRow struct {
@@ -40,19 +33,38 @@ func withoutObject(stored wire.Item) (wire.Item, error) {
 	return row.item()
 }
 
-// defaultRow makes a row with defaultColumns from a stored object or its metadata.
-func (r renderer) defaultRow(stored wire.Item) (wire.Item, error) {
-	meta, err := stored.ObjectMeta()
+// printer returns what makes a Table from the answer's items, which are not rows themselves.
+func (r renderer) printer() columns.Printer {
+	if r.answer.Form != request.Whole {
+		return columns.NameAndAge()
+	}
+	return columns.For(r.wholeType())
+}
+
+// tableColumns returns the encoded definitions of the columns.
+func (r renderer) tableColumns() []byte {
+	if r.answer.Form.IsTable() {
+		return r.answer.Columns
+	}
+	definitions, _ := json.Marshal(r.printer().Columns) // Strings and numbers always encode.
+	return definitions
+}
+
+// printRow makes a row from a stored object or its metadata.
+func (r renderer) printRow(stored wire.Item) (wire.Item, error) {
+	printed, err := r.printer().Row(stored)
 	if err != nil {
 		return stored, errFormat
 	}
-	object, err := r.rowObject(stored)
-	if err != nil {
+	var row tableRow
+	if row.Object, err = r.rowObject(stored); err != nil {
 		return stored, err
 	}
-	age := duration.HumanDuration(time.Since(meta.CreationTimestamp.Time))
-	cells, _ := json.Marshal([]string{meta.Name, age}) // Strings always encode.
-	return tableRow{Cells: cells, Object: object}.item()
+	row.Cells, _ = json.Marshal(printed.Cells) // Strings and numbers always encode.
+	if printed.Conditions != nil {
+		row.Conditions, _ = json.Marshal(printed.Conditions)
+	}
+	return row.item()
 }
 
 // rowObject returns as much of a stored object as the includeObject parameter asks for.
