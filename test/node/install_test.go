@@ -33,6 +33,7 @@ func TestInstallSystemd(t *testing.T) {
 		{"bad settings", s.rollBackSettings},
 		{"kubeadm upgrade and rotation", s.upgradeAndRotate},
 		{"offline reboot", s.rebootInstalled},
+		{"bundle", s.makeBundles},
 		{"uninstall", s.uninstall},
 	} {
 		if !t.Run(step.name, step.run) {
@@ -161,6 +162,21 @@ func (s *stock) rebootInstalled(t *testing.T) {
 	s.fails(t, "nothing was changed.*--force", "uninstall", "--timeout=2s")
 	s.node.Mend(t)
 	s.requireFollowing(t)
+}
+
+// makeBundles asks the real journal, whose lines go back past the reboot.
+func (s *stock) makeBundles(t *testing.T) {
+	read := func(file string) string {
+		return s.node.Run(t, "sh", "-c", `holdfast bundle - | tar -xzO --wildcards "*/$0"`, file)
+	}
+	if own, all := strings.Count(read("holdfast.log"), "msg=serving"), strings.Count(read("journal.log"), "msg=serving"); own != 1 || all < 2 {
+		t.Fatalf("Holdfast's own log has %d starts, and the journal %d", own, all)
+	}
+	s.node.Run(t, "systemctl", "stop", "holdfast")
+	rig.Must(t, expectWithin(read("about.txt"), "status.json is missing", nil))
+	rig.Must(t, expectWithin(read("journal.log"), "msg=stopping", nil))
+	rig.Must(t, expectWithin(read("config-file.yaml"), "podAccess: true", nil))
+	s.node.Run(t, "systemctl", "start", "holdfast")
 }
 
 func (s *stock) uninstall(t *testing.T) {

@@ -35,6 +35,7 @@ const (
 
 // Control is what the socket gives access to.
 type Control struct {
+	Support
 	Status func() status.Status
 	Check  func(context.Context) check.Report
 	Addons func(context.Context) []check.Addon
@@ -61,6 +62,8 @@ type Released struct {
 func NewSocketHandler(c Control) http.Handler {
 	router := mux.NewRouter()
 	router.Handle(StatusPath, controller.JSONPage(c.Status)).Methods(http.MethodGet)
+	router.Handle(ConfigPath, controller.JSONPage(c.Config)).Methods(http.MethodGet)
+	router.Handle(LogPath, controller.JSONPage(c.Log)).Methods(http.MethodGet)
 	router.Handle(CheckPath, unfilteredPage(c.Check)).Methods(http.MethodGet)
 	router.Handle(AddonsPath, unfilteredPage(c.Addons)).Methods(http.MethodGet)
 	router.Handle(RestartPath, page(func(ctx context.Context, pod Filter) (result Restarted) {

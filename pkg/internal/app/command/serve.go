@@ -1,6 +1,8 @@
 package command
 
 import (
+	"io"
+
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
@@ -19,9 +21,10 @@ func newServe() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			log := daemon.NewLogger(cmd.ErrOrStderr(), c)
+			recent := &daemon.RecentLog{}
+			log := daemon.NewLogger(io.MultiWriter(recent, cmd.ErrOrStderr()), c)
 			klog.SetSlogLogger(log)
-			return daemon.Run(cmd.Context(), c, log)
+			return daemon.Run(cmd.Context(), c, log, recent)
 		},
 	}
 	cmd.Flags().StringVar(&file, "config", "", "a configuration file; flags win over it")

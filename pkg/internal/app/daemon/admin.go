@@ -18,7 +18,8 @@ import (
 // control returns what the admin socket gives access to.
 func (d *daemon) control() admin.Control {
 	return admin.Control{
-		Status: d.statusWithNames,
+		Support: d.support(),
+		Status:  d.statusWithNames,
 		Check: func(ctx context.Context) check.Report {
 			d.Cache.Flush(ctx)
 			return d.lastCheck.refresh(ctx, d.check)

@@ -69,6 +69,7 @@ type daemon struct {
 	// proxy is set before any listener serves.
 	proxy     *proxy.Proxy
 	lastCheck checkCache
+	recentLog *RecentLog
 	// lostAuthority says why a CA would not survive a restart.
 	lostAuthority atomic.Pointer[error]
 	// scope says which pods reach the API server through Holdfast, given the rewrites that are on.
@@ -79,7 +80,7 @@ type daemon struct {
 var errStoreIsBack = errors.New("the cache can be used again")
 
 // Run serves until ctx ends. It takes a configuration from LoadConfig, and never waits for the network.
-func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
+func Run(ctx context.Context, c *config.Config, log *slog.Logger, recent *RecentLog) error {
 	u, err := readUpstreamConfig(c)
 	if err != nil {
 		return err
@@ -103,6 +104,7 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger) error {
 	}
 	for {
 		d := wire(c, u, keyring, authority, siteCA, log)
+		d.recentLog = recent
 		if err := d.run(ctx); !errors.Is(err, errStoreIsBack) {
 			return err
 		}

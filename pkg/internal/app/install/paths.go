@@ -5,6 +5,9 @@ import "path/filepath"
 // ConfigFile holds the operator's settings for holdfast serve. It is read and never written.
 const ConfigFile = "/etc/holdfast/config.yaml"
 
+// SettingsFile is what the installed holdfast serve reads: ConfigFile, completed by the installer.
+const SettingsFile = "/opt/holdfast/serve.yaml"
+
 const (
 	holdfastUnit = "holdfast.service"
 	kubeletUnit  = "kubelet.service"

@@ -94,7 +94,7 @@ func (in *Installer) plan(ctx context.Context) (*setup, error) {
 
 // serviceFiles returns the files of holdfast.service. The link that enables it comes last.
 func serviceFiles(p paths, s *setup, c *config.Config, settings []byte) []file {
-	program, settingsFile := p.home("bin/holdfast"), p.home("serve.yaml")
+	program, settingsFile := p.home("bin/holdfast"), p.join(SettingsFile)
 	dropIn := serviceDropIn(program, settingsFile, c)
 	return []file{
 		{Path: program, Link: p.version(s.Version)},
