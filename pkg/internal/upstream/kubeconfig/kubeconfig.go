@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -42,8 +43,7 @@ func Load(path, contextName string) (*File, error) {
 	}
 	config, err := clientcmd.Load(data)
 	if err != nil {
-		oneLine := strings.Join(strings.Fields(err.Error()), " ")
-		return nil, f.errorf("it cannot be parsed (%s); it must be a kubeconfig in YAML or JSON", oneLine)
+		return nil, f.errorf("it cannot be parsed (%s); it must be a kubeconfig in YAML or JSON", parseProblem(err))
 	}
 	names := slices.Sorted(maps.Keys(config.Contexts))
 	f.Context = cmp.Or(contextName, config.CurrentContext)
@@ -72,6 +72,14 @@ func Load(path, contextName string) (*File, error) {
 	}
 	references := append(clientcmd.GetClusterFileReferences(f.Cluster), clientcmd.GetAuthInfoFileReferences(f.User)...)
 	return f, clientcmd.ResolvePaths(references, dir)
+}
+
+// parseProblem returns the part of a parser's error that is known to quote no value. The rest may quote tokens and
+// keys, as client-go's does for a duplicate name.
+func parseProblem(err error) string {
+	harmless := regexp.MustCompile(`yaml: line \d+: .*|duplicate name "[^"]*"|illegal base64 data|` +
+		`cannot unmarshal \w+ into Go (value|struct field \S+)|no kind "[^"]*" is registered for version "[^"]*"`)
+	return cmp.Or(harmless.FindString(err.Error()), "a value is malformed")
 }
 
 func (f *File) errorf(format string, args ...any) error {

@@ -109,3 +109,20 @@ func TestThroughKeepsTheUserAndNothingOfTheCluster(t *testing.T) {
 		t.Errorf("got\n%s", text)
 	}
 }
+
+func TestParseErrorsQuoteNoValue(t *testing.T) {
+	for user, want := range map[string]string{
+		"{name: admin}": `duplicate name "admin"`,
+		"{name: b, user: {token: !!int admin-secret}}":     "a value is malformed",
+		"{name: b, user: {token: *admin-secret}}":          "a value is malformed",
+		"{name: b, user: {{token: admin-secret}}}":         "a value is malformed",
+		"{name: b, user: {token: [admin-secret]}}":         "users.user.token",
+		"{name: b, user: {client-key-data: admin-secret}}": "illegal base64 data",
+		"{name: b, user: {token: admin-secret":             "yaml: line 12",
+	} {
+		_, err := Load(save(t, sample+"- "+user+"\n"), "")
+		if err == nil || strings.Contains(err.Error(), "admin-secret") || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v, want %q and no token", user, err, want)
+		}
+	}
+}
