@@ -164,19 +164,23 @@ func (s *stock) rebootInstalled(t *testing.T) {
 	s.requireFollowing(t)
 }
 
-// makeBundles asks the real journal, whose lines go back past the reboot.
+// makeBundles asks the real journal, whose lines cover earlier runs too.
 func (s *stock) makeBundles(t *testing.T) {
+	// The rig sends each unit's output to a file.
+	const dropIns = "/run/systemd/system/holdfast.service.d"
+	s.node.Run(t, "sh", "-ec", `mkdir -p $0; printf '[Service]\nStandardOutput=journal\n' >$0/to-journal.conf
+		systemctl daemon-reload; systemctl restart holdfast; systemctl restart holdfast`, dropIns)
 	read := func(file string) string {
-		return s.node.Run(t, "sh", "-c", `holdfast bundle - | tar -xzO --wildcards "*/$0"`, file)
+		return s.node.Run(t, "sh", "-c", `journalctl --sync; holdfast bundle - | tar -xzO --wildcards "*/$0"`, file)
 	}
-	if own, all := strings.Count(read("holdfast.log"), "msg=serving"), strings.Count(read("journal.log"), "msg=serving"); own != 1 || all < 2 {
+	if own, all := strings.Count(read("holdfast.log"), "msg=serving"), strings.Count(read("journal.log"), "msg=serving"); own != 1 || all != 2 {
 		t.Fatalf("Holdfast's own log has %d starts, and the journal %d", own, all)
 	}
 	s.node.Run(t, "systemctl", "stop", "holdfast")
 	rig.Must(t, expectWithin(read("about.txt"), "status.json is missing", nil))
 	rig.Must(t, expectWithin(read("journal.log"), "msg=stopping", nil))
 	rig.Must(t, expectWithin(read("config-file.yaml"), "podAccess: true", nil))
-	s.node.Run(t, "systemctl", "start", "holdfast")
+	s.node.Run(t, "sh", "-ec", "rm -r $0; systemctl daemon-reload; systemctl start holdfast", dropIns)
 }
 
 func (s *stock) uninstall(t *testing.T) {
