@@ -23,7 +23,7 @@ func New() *cobra.Command {
 	})
 	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause())
 	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
-	root.AddCommand(newConsole(), newRestart(), newOverride(), newRelease())
+	root.AddCommand(newConsole(), newRestart(), newOverride(), newRelease(), newBundle())
 	return root
 }
 
