@@ -236,11 +236,25 @@ func (v *visit) mendTill(t *testing.T) {
 	// The watch starts first here, so that it can show the change only as an event.
 	watch := v.background(t, v.guide.script(t, watchPods))
 	watch(`^till +0/1 +Running +1 `)
-	v.run(t, v.guide.script(t, mendSetting))
+	v.restartTill(t, v.guide.script(t, mendSetting), "1/1", "2")
 	watch(`^till +1/1 +Running +2 `)
 	v.run(t, v.guide.script(t, readLog), `\Athe till starts\nprinting on `+newPrinter+`\n\z`)
 	v.run(t, "holdfast status", `^Override +configmap shop/till.*: printer$`)
 	v.fails(t, "holdfast check", 3, "configmap shop/till")
+}
+
+// restartTill runs a script that ends with a restart. kubelet takes each for a crash, and left alone would hold the
+// container back for 10 s after the first since the boot, and then for 20 s and 40 s.
+func (v *visit) restartTill(t *testing.T, script, ready, restarts string) {
+	t.Helper()
+	v.run(t, script)
+	asked := time.Now()
+	v.await(t, "kubectl get pods -A -o wide", v.wideRow("till", ready, "Running", restarts))
+	status, err := v.containerOf(t.Context(), "till")
+	rig.Must(t, err)
+	if down := status.State.Running.StartedAt.Sub(asked); down > 15*time.Second {
+		t.Errorf("restart number %s came %s after the command, so it has waited for a back-off", restarts, down.Round(time.Second))
+	}
 }
 
 func (v *visit) containerOf(ctx context.Context, name string) (corev1.ContainerStatus, error) {
@@ -337,12 +351,10 @@ func (v *visit) workOnline(t *testing.T) {
 	v.useStreams(t)
 	v.isConfined(t)
 
-	v.run(t, v.guide.script(t, undoChange))
-	v.await(t, "kubectl get pods -A -o wide", v.wideRow("till", "0/1", "Running", "4"))
-	v.run(t, v.guide.script(t, readLog), `^cannot reach the printer at `+oldPrinter+`$`)
+	v.restartTill(t, v.guide.script(t, undoChange), "0/1", "4")
+	v.await(t, v.guide.script(t, readLog), `^cannot reach the printer at `+oldPrinter+`$`)
 	v.awaitEvents(t, [3]string{"shop", "OverrideEnded", "configmap/till"})
-	v.run(t, v.guide.script(t, mendSetting))
-	v.await(t, "kubectl get pods -A -o wide", v.wideRow("till", "1/1", "Running", "5"))
+	v.restartTill(t, v.guide.script(t, mendSetting), "1/1", "5")
 }
 
 func (v *visit) changeUpstream(t *testing.T) {
@@ -351,6 +363,7 @@ func (v *visit) changeUpstream(t *testing.T) {
 	v.awaitEvents(t, [3]string{"shop", "OverrideEnded", "configmap/scale"})
 	v.await(t, "holdfast status | grep -c ^Override || true", `\A0$`)
 	// The till has the right setting from upstream now. The scale has upstream's wrong one again.
-	v.run(t, "holdfast restart shop/till; holdfast restart shop/scale")
-	v.await(t, "kubectl get pods -A -o wide; kubectl logs -n shop scale", v.wideRow("till", "1/1", "Running", "6"), `^no scale on ttyUSB0$`)
+	v.run(t, "holdfast restart shop/scale")
+	v.restartTill(t, "holdfast restart shop/till", "1/1", "6")
+	v.await(t, "kubectl logs -n shop scale", `^no scale on ttyUSB0$`)
 }
