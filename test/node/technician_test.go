@@ -215,6 +215,8 @@ func (v *visit) useStreams(t *testing.T) {
 		// cat ends only if the end of its input arrives.
 		v.run(t, "echo hello | "+kubectl+"exec -i till -- sh -c 'cat; hostname'", `\Ahello\ntill\n\z`)
 		v.fails(t, kubectl+"exec till -- sh -c 'echo out of paper >&2; exit 7'", 7, "out of paper")
+		// script gives kubectl a terminal.
+		v.run(t, `script -qec "`+kubectl+`exec -it till -- sh -c 'test -t 0 && hostname'" /dev/null`, `till\r$`)
 
 		address := v.background(t, kubectl+"port-forward --address=127.0.0.1 till :80")(`Forwarding from (\S+) `)[1]
 		served, err := v.node.Do(t.Context(), rig.Request{URL: "http://" + address + "/printer", Timeout: patience})

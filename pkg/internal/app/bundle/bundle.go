@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -52,45 +51,38 @@ type file struct {
 
 // Gather fails only if ctx ends, or if the caller may not ask the daemon. Any other failure is listed in Missing.
 func Gather(ctx context.Context, o Options) (*Bundle, error) {
-	sources := []struct {
-		name string
-		read func(context.Context) (string, error)
-	}{
-		{"status.json", o.document(admin.StatusPath)},
-		{"check.json", o.document(admin.CheckPath)},
-		{"config.yaml", o.runningConfig},
-		{"holdfast.log", o.recentLog},
-		{"journal.log", journal},
-	}
-	files := make([]file, len(sources))
-	// A daemon that hangs must not use up the journal's time, nor a slow check the status's.
+	// All are read at once, so that a daemon that hangs does not use up the journal's time.
 	limited, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 	var readers sync.WaitGroup
-	for i, source := range sources {
+	start := func(name string, read func(context.Context) (string, error)) *file {
+		f := &file{name: name}
 		readers.Go(func() {
-			content, err := source.read(limited)
-			if err != nil && limited.Err() != nil {
-				err = fmt.Errorf("no answer came within %s", o.Timeout)
+			if f.content, f.err = read(limited); f.err != nil && limited.Err() != nil {
+				f.err = fmt.Errorf("no answer came within %s", o.Timeout)
 			}
-			files[i] = file{source.name, content, err}
 		})
+		return f
+	}
+	status, settings := start("status.json", o.document(admin.StatusPath)), start("config.yaml", o.runningConfig)
+	files := []*file{
+		status, start("check.json", o.document(admin.CheckPath)), settings,
+		start("holdfast.log", o.recentLog), start("journal.log", journal),
 	}
 	readers.Wait()
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() != nil:
 		return nil, errors.New("interrupted; nothing was written")
-	}
-	if statusErr := files[0].err; errors.Is(statusErr, fs.ErrPermission) {
-		return nil, statusErr
-	}
-	if slices.ContainsFunc(files, func(f file) bool { return f.name == "config.yaml" && f.err != nil }) {
+	case errors.Is(status.err, fs.ErrPermission):
+		return nil, status.err
+	case settings.err != nil:
 		content, err := o.configFile()
-		files = append(files, file{"config-file.yaml", content, err})
+		files = append(files, &file{"config-file.yaml", content, err})
 	}
 	return newBundle(files), nil
 }
 
-func newBundle(files []file) *Bundle {
+func newBundle(files []*file) *Bundle {
 	b := &Bundle{made: time.Now()}
 	about := fmt.Sprintf("Made at %s by holdfast %s.\n", b.made.Format(time.RFC3339), version.String())
 	for _, f := range files {
