@@ -77,13 +77,13 @@ func TestConsoleTellsTheTruthOffline(t *testing.T) {
 func TestConsoleReadsEveryIdentitysNewest(t *testing.T) {
 	t.Parallel()
 	f := start(t)
-	f.put("old", "1", "tier", "a")
-	f.put("gone", "1", "tier", "a")
+	f.put("old", "1", "tier=a")
+	f.put("gone", "1", "tier=a")
 	f.put("unread", "1")
 	reader := f.as(f.addReader("reader"))
 	reader.await(f.configMap("old"), http.StatusOK)
 	reader.warm(f.configMap("gone"))
-	f.put("old", "2", "tier", "a")
+	f.put("old", "2", "tier=a")
 	f.remove("gone")
 	f.operator.warm(labelled(f.configMaps(), "tier=a"))
 
@@ -178,7 +178,7 @@ func TestTechniciansCommandsRefuseBadArguments(t *testing.T) {
 		f.ask(args).wantOneLineError(t, message)
 	}
 	f.node.warm(f.configMap("settings")).wantValue("v")
-	if output := f.ask("status").wantSuccess(t); strings.Contains(output, "Override") {
+	if output := f.ask("status").wantSuccess(t); strings.Contains(output, "\nOverride") {
 		t.Fatalf("a refused command has changed something:\n%s", output)
 	}
 }

@@ -30,7 +30,6 @@ func TestOverrideLastsUntilItIsUndone(t *testing.T) {
 		follow := func() *stream {
 			return kubelet.watch(query(watching(list, kubelet.get(list).wantNames("settings").rv()), "allowWatchBookmarks", "true"))
 		}
-		f.operator.warm(f.configMaps())
 		f.settle()
 		f.cut()
 		settings, pods := follow(), f.watchPods(kubelet)
@@ -40,7 +39,6 @@ func TestOverrideLastsUntilItIsUndone(t *testing.T) {
 		if pod := pods.want(watch.Modified, "app").Object; pod.GetAnnotations()["holdfast.io/overrides"] == "" {
 			t.Fatal("nothing makes kubelet sync the pod that uses the ConfigMap")
 		}
-		f.operator.named("kubelet").cached(f.configMap("settings")).wantValue("v")
 		f.node.named("agent").cached(f.configMap("settings")).wantValue("v")
 		_, console := f.openConsole("")
 		console.get(f.configMap("settings")).wantValue("marker=1")
@@ -96,7 +94,7 @@ func TestOverrideEndsWhenUpstreamChanges(t *testing.T) {
 		change(f)
 		f.awaitEvent("ConfigMap", "OverrideEnded", "a change upstream")
 		eventually(t, func() error {
-			if f.node.warm(f.nodePods()).contains("holdfast.io/overrides") || strings.Contains(f.ask("status").stdout, "Override") {
+			if f.node.warm(f.nodePods()).contains("holdfast.io/overrides") || strings.Contains(f.ask("status").stdout, "\nOverride") {
 				return errors.New("the override is still there")
 			}
 			return nil

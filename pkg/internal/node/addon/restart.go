@@ -22,5 +22,10 @@ func Restart(ctx context.Context, endpoint string, pods []*corev1.Pod, namespace
 	}
 	runtime := cri.New(cmp.Or(endpoint, cri.Endpoint(pods)))
 	defer runtime.Close()
-	return runtime.Restart(ctx, pods[i])
+	stopped, err := runtime.StopContainers(ctx, pods[i])
+	if err != nil || len(stopped) == 0 || len(pods[i].Spec.InitContainers) == 0 {
+		return err
+	}
+	// Init containers run again only in a new sandbox.
+	return runtime.StopSandbox(ctx, pods[i].UID)
 }

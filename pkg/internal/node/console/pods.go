@@ -81,10 +81,7 @@ func (p localPod) reference() corev1.ObjectReference {
 	return corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.Namespace, Name: p.Name, UID: p.UID}
 }
 
-// runtimeUID is the UID that the runtime knows the pod by. A static pod's is not that of its mirror pod.
-func (p localPod) runtimeUID() types.UID {
-	return cmp.Or(types.UID(p.Annotations[corev1.MirrorPodAnnotationKey]), p.UID)
-}
+func (p localPod) runtimeUID() types.UID { return cri.RuntimeUID(p.Pod) }
 
 func (p localPod) containerStatuses() []corev1.ContainerStatus {
 	return slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses, p.Status.EphemeralContainerStatuses)

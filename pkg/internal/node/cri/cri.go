@@ -6,11 +6,10 @@
 package cri
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -65,7 +64,7 @@ func (c *Client) SandboxImage(ctx context.Context) (string, error) {
 }
 
 // Container is one run of a container.
-type Container struct{ ID, Name string }
+type Container struct{ ID string }
 
 // The values of ContainerState.
 const (
@@ -87,7 +86,7 @@ func (c *Client) containers(ctx context.Context, pod types.UID, state uint64) ([
 	out, err := c.call(ctx, "RuntimeService/ListContainers", message{}.with(1, filter))
 	var containers []Container
 	for _, container := range out.all(1) {
-		containers = append(containers, Container{ID: string(container.get(1)), Name: string(container.get(3).get(1))})
+		containers = append(containers, Container{ID: string(container.get(1))})
 	}
 	return containers, err
 }
@@ -119,18 +118,11 @@ func (c *Client) Getenv(ctx context.Context, container, name string) (value stri
 	return value, err
 }
 
-// Restart stops a pod's containers, and kubelet starts them again. If the pod has init containers it also stops the
-// sandbox, since they run again only in a new one.
-//
-// kubelet would let a container that keeps crashing wait out its back-off, which it reckons from the container's last
-// run. So for those that are named as waiting the runs are removed, and the sandbox is stopped to make kubelet look.
-func (c *Client) Restart(ctx context.Context, pod *corev1.Pod, waiting ...string) error {
-	containers, err := c.Containers(ctx, pod.UID)
-	if err != nil || len(containers)+len(waiting) == 0 {
-		return err
-	}
-	if err := c.removeRuns(ctx, pod.UID, waiting); err != nil {
-		return err
+// StopContainers stops a pod's containers, and kubelet starts them again. It returns those that were running.
+func (c *Client) StopContainers(ctx context.Context, pod *corev1.Pod) ([]Container, error) {
+	containers, err := c.Containers(ctx, RuntimeUID(pod))
+	if err != nil {
+		return nil, err
 	}
 	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 	var group errgroup.Group
@@ -141,26 +133,30 @@ func (c *Client) Restart(ctx context.Context, pod *corev1.Pod, waiting ...string
 			return err
 		})
 	}
-	// The sandbox is looked up first, since kubelet may replace it once the containers have stopped.
-	var sandbox message
-	if len(pod.Spec.InitContainers)+len(waiting) > 0 {
-		sandbox, err = c.sandbox(ctx, pod.UID)
-	}
-	if err = errors.Join(err, group.Wait()); err == nil && sandbox != nil {
+	return containers, group.Wait()
+}
+
+// StopSandbox has kubelet start the pod from the beginning, with its init containers.
+func (c *Client) StopSandbox(ctx context.Context, pod types.UID) error {
+	sandbox, err := c.sandbox(ctx, pod)
+	if err == nil && sandbox != nil {
 		_, err = c.call(ctx, "RuntimeService/StopPodSandbox", message{}.with(1, sandbox))
 	}
 	return err
 }
 
-func (c *Client) removeRuns(ctx context.Context, pod types.UID, names []string) error {
-	if names == nil {
-		return nil
-	}
+// RemoveExited removes the runs of a pod's containers that have ended.
+func (c *Client) RemoveExited(ctx context.Context, pod types.UID) error {
 	runs, err := c.containers(ctx, pod, exited)
 	for _, run := range runs {
-		if err == nil && slices.Contains(names, run.Name) {
+		if err == nil {
 			_, err = c.call(ctx, "RuntimeService/RemoveContainer", message{}.with(1, []byte(run.ID)))
 		}
 	}
 	return err
+}
+
+// RuntimeUID returns the UID that the runtime knows the pod by. A static pod's is not that of its mirror pod.
+func RuntimeUID(pod *corev1.Pod) types.UID {
+	return cmp.Or(types.UID(pod.Annotations[corev1.MirrorPodAnnotationKey]), pod.UID)
 }
