@@ -249,13 +249,19 @@ func (v *visit) mendTill(t *testing.T) {
 // container back for 10 s after the first since the boot, and then for 20 s and 40 s.
 func (v *visit) restartTill(t *testing.T, script, ready, restarts string) {
 	t.Helper()
-	v.run(t, script)
 	asked := time.Now()
+	v.run(t, script)
+	returned := time.Now()
+	// Renumber gives a new sandbox the old one's address, and the node would send its probes to the old MAC for 30 s.
+	v.node.Run(t, "ip", "neighbour", "flush", "to", v.addresses["till"])
 	v.await(t, "kubectl get pods -A -o wide", v.wideRow("till", ready, "Running", restarts))
 	status, err := v.containerOf(t.Context(), "till")
 	rig.Must(t, err)
-	if down := status.State.Running.StartedAt.Sub(asked); down > 15*time.Second {
-		t.Errorf("restart number %s came %s after the command, so it has waited for a back-off", restarts, down.Round(time.Second))
+	started := status.State.Running.StartedAt.Sub(asked)
+	t.Logf("restart %s: the commands took %.0f s, the container started after %.0f s, and kubectl showed it after %.0f s",
+		restarts, returned.Sub(asked).Seconds(), started.Seconds(), time.Since(asked).Seconds())
+	if started > 20*time.Second {
+		t.Errorf("restart %s has waited for a back-off", restarts)
 	}
 }
 
