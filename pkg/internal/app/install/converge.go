@@ -81,7 +81,8 @@ func (in *Installer) startService(ctx context.Context, s *setup) error {
 	}
 	if !exists(s.StateDir) {
 		create := func(context.Context) error { return os.MkdirAll(s.StateDir, 0o700) }
-		if err := in.step(ctx, "create "+s.StateDir, create); err != nil {
+		// A rollback must go on without it: the DaemonSet's pod may have only the new settings' folder mounted.
+		if err := in.forceableStep(ctx, "create "+s.StateDir, create); err != nil {
 			return err
 		}
 	}
