@@ -39,8 +39,9 @@ func TestReleasedSurfaceIsKept(t *testing.T) {
 	}
 	s := surface{startAlone(t), map[string]bool{}}
 	s.noteCommand()
-	// Hidden from the help, but the DaemonSet runs it.
+	// Hidden from the help, but the DaemonSet runs them.
 	s.noteCommand("pause")
+	s.noteCommand("ready")
 	s.noteNames()
 	s.noteRunning()
 	if *writeSurface != "" {

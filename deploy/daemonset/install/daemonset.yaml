@@ -10,6 +10,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: holdfast
+  # kubelet reports through Holdfast, so it cannot report that Holdfast is dead. The control plane
+  # marks the pod unready itself, about 50 s later, and a rollout must wait for longer than that.
+  minReadySeconds: 120
   updateStrategy:
     rollingUpdate:
       # Nodes that are offline count as unavailable too.
@@ -64,6 +67,14 @@ spec:
           image: holdfast
           imagePullPolicy: IfNotPresent
           args: [pause]
+          # systemd restarts Holdfast within a second, so most crashes fall between two probes.
+          # With --min-uptime, each restart fails enough of them to count.
+          readinessProbe:
+            exec:
+              command: [/holdfast, ready, --min-uptime=30s]
+            periodSeconds: 10
+            timeoutSeconds: 9
+            failureThreshold: 2
           resources:
             requests: {cpu: 1m, memory: 16Mi}
           securityContext:
@@ -73,6 +84,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/holdfast, readOnly: true}
       volumes:
         - name: config
           configMap: {name: holdfast}

@@ -13,5 +13,8 @@ patches:
       - {op: replace, path: /spec/template/spec/nodeSelector/holdfast.io~1state, value: removed}
       - {op: replace, path: /spec/template/spec/initContainers/0/name, value: uninstall}
       - {op: replace, path: /spec/template/spec/initContainers/0/args, value: [uninstall]}
+      # This pod is ready once Holdfast is gone.
+      - {op: remove, path: /spec/template/spec/containers/0/readinessProbe}
+      - {op: remove, path: /spec/minReadySeconds}
       # To remove the address of pod access.
       - {op: add, path: /spec/template/spec/initContainers/0/securityContext/capabilities/add, value: [NET_ADMIN]}

@@ -29,9 +29,9 @@ func NewHandler(o Options) http.Handler {
 	router := mux.NewRouter()
 	get := router.Methods(http.MethodGet, http.MethodHead).Subrouter()
 	get.Handle("/healthz", checks(o.Manager.CheckHealth))
-	get.Handle("/readyz", checks(func() []controller.Check {
+	get.Handle("/readyz", withUptime(checks(func() []controller.Check {
 		return []controller.Check{{Name: "serving", Err: o.Ready()}}
-	}))
+	})))
 	get.Handle("/metrics", o.Metrics)
 	get.Handle("/v1/status", controller.JSONPage(o.Status))
 	get.PathPrefix("/debug/controllers/{name}/").HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -21,7 +21,7 @@ func New() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause())
+	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause(), newReady())
 	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newRelease(), newVersion())
 	return root
 }
