@@ -19,11 +19,13 @@ dist: build $(NFPM)
 		GOOS=linux GOARCH=$${arch%v7} GOARM=7 $(BUILD) -o $$PACKAGE_BINARY ./cmd/holdfast || exit; \
 		for format in deb rpm; do "$(NFPM)" package -f deploy/packages/nfpm.yaml -p $$format -t dist || exit; done; \
 	done
+	helm=$$(test/assets.sh --tool helm) && \
+		"$$helm" package deploy/chart --destination dist --version $(VERSION:v%=%) --app-version $(VERSION)
 	cd dist && sha256sum holdfast* >SHA256SUMS
 
 test-dist: dist
 	test/dist.sh
 
-lint-deploy:
+lint-deploy: lint-chart
 	promtool=$$(test/promtool.sh) && cd deploy/monitoring && \
 		"$$promtool" check rules alerts.yaml && "$$promtool" test rules ../../test/alerts.yaml

@@ -3,7 +3,7 @@
 #
 #   test/assets.sh [VERSION]     Kubernetes VERSION (default 1.34.3), etcd and etcdutl
 #   test/assets.sh newest        the same for the release that test/newest/go.mod pins, built from source
-#   test/assets.sh --tool NAME   prints the path of etcd, etcdutl or golangci-lint
+#   test/assets.sh --tool NAME   prints the path of etcd, etcdutl, golangci-lint or helm
 #
 # Everything goes under HOLDFAST_ASSETS (default .assets). Kubernetes comes from
 # KUBEBUILDER_ASSETS if that is set, else from conda-forge, else from setup-envtest.
@@ -12,6 +12,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 assets=${HOLDFAST_ASSETS:-$root/.assets}
 setup_envtest=sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
+helm=kubernetes-helm=4.2.0
 
 die() {
 	echo "test/assets.sh: $*" >&2
@@ -83,7 +84,15 @@ if command -v flock >/dev/null; then
 	flock 9
 fi
 
-if [[ ${1:-} == --tool ]]; then
+if [[ ${1:-} == --tool && ${2:-} == helm ]]; then
+	# HELM names another one, such as Helm 3.
+	if [[ -n ${HELM:-} ]]; then
+		command -v "$HELM" || die "HELM: there is no $HELM"
+	else
+		"$root/test/conda.sh" "$helm" helm
+	fi
+	exit
+elif [[ ${1:-} == --tool ]]; then
 	build_tool "${2:?--tool needs a name}"
 	echo "$assets/bin/$2"
 	exit

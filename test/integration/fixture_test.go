@@ -55,10 +55,16 @@ func start(t *testing.T, flags ...string) *fixture {
 // startAlone is start on a new cluster.
 func startAlone(t *testing.T, apiServerFlags ...string) *fixture {
 	t.Helper()
+	return prepareAlone(t, apiServerFlags...).boot()
+}
+
+// prepareAlone is prepare on a new cluster.
+func prepareAlone(t *testing.T, apiServerFlags ...string) *fixture {
+	t.Helper()
 	cluster, err := env.StartCluster(apiServerFlags...)
 	check(t, err)
 	t.Cleanup(func() { check(t, cluster.Close()) })
-	return prepare(t, cluster).boot()
+	return prepare(t, cluster)
 }
 
 // prepare does everything but run Holdfast.

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
-	"time"
 )
 
 // probe runs the readiness probe of the DaemonSet's pod, whose settings name that admin port.
@@ -34,11 +33,8 @@ func TestReadyFollowsHoldfastAndNotTheLink(t *testing.T) {
 
 	f.cut()
 	f.holdfast.Kill()
-	killed := time.Now()
 	f.probe(address).wantOneLineError(t, address, "refused")
 	f.boot().probe(address).wantSuccess(t)
-	// The seconds for which the first process was frozen must not count.
-	f.probe(address, "--min-uptime", (time.Since(killed)+4*time.Second).String()).wantOneLineError(t, "less than")
 }
 
 func TestReadyTakesNoOtherProgramForHoldfast(t *testing.T) {

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/holdfast-edge/holdfast/test/node/rig"
 )
 
@@ -26,29 +24,13 @@ configMapGenerator:
 
 // TestInstallDaemonSet takes one node through the life of deploy/daemonset, with images from the Dockerfile.
 func TestInstallDaemonSet(t *testing.T) {
-	images := t.TempDir()
-	if out, err := exec.CommandContext(t.Context(), "./image.sh", images, "v1", "v2").CombinedOutput(); err != nil {
-		t.Fatalf("build the images: %v\n%s", err, out)
-	}
-	s := newStock(t)
-	for _, version := range []string{"v1", "v2"} {
-		archive, err := os.ReadFile(filepath.Join(images, version+".tar"))
-		rig.Must(t, err)
-		s.node.ImportArchive(t, archive)
-	}
-
+	s := newStockWithImages(t, "v1", "v2")
 	s.undisturbed(t, func() {
 		s.deploy(t, "v1", "")
 		s.label(t, "installed")
 		s.awaitRollout(t, "holdfast", "v1")
 	})
-	s.survivesOfflineReboot(t, installedProgram)
-	rig.Eventually(t, patience, "the pod finds nothing to do offline", func(ctx context.Context) error {
-		logs, err := s.node.Try(ctx, nil, "sh", "-c", "cat /var/log/pods/kube-system_holdfast-*/install/*.log")
-		return expectWithin(logs, "installed already", err)
-	})
-	s.node.Mend(t)
-	s.requireFollowing(t)
+	s.podSurvivesOfflineReboot(t)
 
 	// Nothing asks for this again, so only a cache that was kept can have it.
 	const kept = "only-in-the-old-cache"
@@ -70,6 +52,26 @@ func TestInstallDaemonSet(t *testing.T) {
 		s.awaitRollout(t, "holdfast-uninstall", "v2")
 	})
 	s.requireStraight(t)
+
+	// The manual's move to Helm. The chart's DaemonSet must adopt the old pod, and then replace it.
+	s.placeChart(t)
+	s.cluster.Kubectl(t, "--namespace=kube-system", "delete", "daemonset", "holdfast", "holdfast-uninstall", "--cascade=orphan")
+	s.replacePod(t, "holdfast-uninstall", "install", "holdfast", chartArchive, "--set", "image.repository=localhost/holdfast")
+	s.awaitRollout(t, "holdfast-uninstall", "v1")
+}
+
+func newStockWithImages(t *testing.T, versions ...string) *stock {
+	images := t.TempDir()
+	if out, err := exec.CommandContext(t.Context(), "./image.sh", append([]string{images}, versions...)...).CombinedOutput(); err != nil {
+		t.Fatalf("build the images: %v\n%s", err, out)
+	}
+	s := newStock(t)
+	for _, version := range versions {
+		archive, err := os.ReadFile(filepath.Join(images, version+".tar"))
+		rig.Must(t, err)
+		s.node.ImportArchive(t, archive)
+	}
+	return s
 }
 
 func (s *stock) deploy(t *testing.T, version, settings string) {
@@ -85,6 +87,18 @@ func (s *stock) deploy(t *testing.T, version, settings string) {
 		t.Fatalf("kustomize: %v\n%s", err, manifests)
 	}
 	s.cluster.Apply(t, string(manifests))
+}
+
+// podSurvivesOfflineReboot reconnects the node afterwards.
+func (s *stock) podSurvivesOfflineReboot(t *testing.T) {
+	t.Helper()
+	s.survivesOfflineReboot(t, installedProgram)
+	rig.Eventually(t, patience, "the pod finds nothing to do offline", func(ctx context.Context) error {
+		logs, err := s.node.Try(ctx, nil, "sh", "-c", "cat /var/log/pods/kube-system_holdfast-*/install/*.log")
+		return expectWithin(logs, "installed already", err)
+	})
+	s.node.Mend(t)
+	s.requireFollowing(t)
 }
 
 func (s *stock) label(t *testing.T, state string) {
@@ -108,7 +122,7 @@ func (s *stock) awaitRollout(t *testing.T, name, version string) {
 					t.Fatalf("%s failed: %+v", init.Name, init.LastTerminationState.Terminated)
 				}
 			}
-			if pod.Status.Phase == corev1.PodRunning {
+			if isReady(&pod) {
 				return nil
 			}
 			return fmt.Errorf("its status is %+v", pod.Status)

@@ -1,0 +1,17 @@
+{{- $dashboard := .Values.monitoring.dashboard }}
+{{- if $dashboard.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: holdfast-dashboard
+  namespace: {{ $dashboard.namespace | default .Release.Namespace | quote }}
+  labels:
+    {{- include "holdfast.labelsWith" (list . $dashboard.labels) | nindent 4 }}
+  {{- with $dashboard.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+data:
+  holdfast.json: |
+    {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}

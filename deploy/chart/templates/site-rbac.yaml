@@ -1,0 +1,3 @@
+{{- if .Values.siteLabelRBAC.enabled }}
+{{- include "holdfast.objects" (list . "site-rbac.yaml" dict) }}
+{{- end }}
