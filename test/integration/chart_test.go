@@ -37,9 +37,9 @@ func (f *fixture) helm(args string) outcome {
 	return run(cmd)
 }
 
-func (f *fixture) daemonSet(name string) *appsv1.DaemonSet {
+func (f *fixture) daemonSet() *appsv1.DaemonSet {
 	f.t.Helper()
-	daemonSet, err := f.api.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(f.t.Context(), name, metav1.GetOptions{})
+	daemonSet, err := f.api.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(f.t.Context(), "holdfast", metav1.GetOptions{})
 	check(f.t, err)
 	return daemonSet
 }
@@ -133,11 +133,11 @@ func TestChartFromInstallToRemoval(t *testing.T) {
 	notes := f.helm("install" + release + "--set image.repository=registry.example/holdfast").wantSuccess(t)
 	wantWords(t, notes, "keeps running", "holdfast.io/state=removed")
 	wantOptional(http.StatusNotFound)
-	first := f.daemonSet("holdfast").Spec.Template
+	first := f.daemonSet().Spec.Template
 	wantEqual(t, "the image", first.Spec.InitContainers[0].Image, "registry.example/holdfast:v1.2.3")
 
 	f.helm("upgrade" + release + "--reuse-values --set maxUnavailable=3,minReadySeconds=600").wantSuccess(t)
-	spec := f.daemonSet("holdfast").Spec
+	spec := f.daemonSet().Spec
 	wantEqual(t, "the pace", fmt.Sprint(spec.UpdateStrategy.RollingUpdate.MaxUnavailable, spec.MinReadySeconds), "3 600")
 	wantEqual(t, "the pod after a change of pace", spec.Template, first)
 
@@ -146,7 +146,7 @@ func TestChartFromInstallToRemoval(t *testing.T) {
 	f.kubectl(f.operatorKubeconfig(), "apply --validate=false -k ../../config/cachepolicy").wantSuccess(t)
 	f.helm("upgrade" + release + everything + " --take-ownership").wantSuccess(t)
 	wantOptional(http.StatusOK)
-	second := f.daemonSet("holdfast")
+	second := f.daemonSet()
 	wantWords(t, second.Spec.Template.Annotations["holdfast.io/config.yaml"], "adminListen: 0.0.0.0:9267")
 	wantEqual(t, "the scraped port", second.Spec.Template.Spec.Containers[0].Ports[0].ContainerPort, 9267)
 	f.direct.get(monitoring+"podmonitors/holdfast").wantField("prometheus", "metadata", "labels", "release")
@@ -160,7 +160,7 @@ func TestChartFromInstallToRemoval(t *testing.T) {
 	if f.helm("upgrade"+release+"--reuse-values --set config.maxCacheSise=1Gi").err == nil {
 		t.Fatal("a misspelt value was accepted")
 	}
-	wantEqual(t, "the generation after a refused upgrade", f.daemonSet("holdfast").Generation, second.Generation)
+	wantEqual(t, "the generation after a refused upgrade", f.daemonSet().Generation, second.Generation)
 
 	eventually(t, func() error {
 		return f.kubectl(f.operatorKubeconfig(), "create -f ../../config/example-cachepolicy.yaml").err
@@ -172,7 +172,7 @@ func TestChartFromInstallToRemoval(t *testing.T) {
 		f.direct.get(policy).want(http.StatusOK)
 	}
 	f.helm("rollback holdfast 1 -n kube-system").wantSuccess(t)
-	wantEqual(t, "the pod after a rollback", f.daemonSet("holdfast").Spec.Template, first)
+	wantEqual(t, "the pod after a rollback", f.daemonSet().Spec.Template, first)
 	wantOptional(http.StatusNotFound)
 	wantPolicyKept()
 
