@@ -3,6 +3,7 @@
 package node_test
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -190,7 +191,7 @@ func (v *visit) diagnose(t *testing.T) {
 	v.await(t, v.guide.script(t, findPod),
 		v.wideRow("till", "0/1", "Running", "1"), v.wideRow("scale", "0/1", "(CrashLoopBackOff|Error)", `[1-9]`),
 		`^IP: +`+v.addresses["till"]+`$`, `^ +Restart Count: +1$`, `^ +Ready: +False$`, `^ +Type: +ConfigMap.*\n +Name: +till$`,
-		`^ +Warning +Unhealthy .* kubelet +Readiness probe failed: .*404`)
+		`^ +Warning +Unhealthy .* kubelet .*Readiness probe failed: .*404`)
 	v.run(t, v.guide.script(t, readLog), `\Athe till starts\ncannot reach the printer at `+oldPrinter+`\n\z`)
 	v.run(t, v.guide.script(t, lookInside), `\A`+oldPrinter, `^  printer: `+oldPrinter+`$`)
 }
@@ -278,18 +279,19 @@ func (v *visit) mendScale(t *testing.T) {
 	var backOffEnds time.Time
 	rig.Eventually(t, 2*patience, "the scale has most of a long back-off before it", func(ctx context.Context) error {
 		status, err := v.containerOf(ctx, "scale")
-		waiting, last := status.State.Waiting, status.LastTerminationState.Terminated
-		if err != nil || waiting == nil || last == nil || waiting.Reason != "CrashLoopBackOff" {
-			return errors.Join(err, fmt.Errorf("its status is %v", &status))
+		last := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		// kubelet logs a back-off at once, but may leave the status at Error for most of it.
+		backOffs := regexp.MustCompile(`CrashLoopBackOff: \W*back-off (\w+) restarting failed container=scale`).FindAllStringSubmatch(v.node.Log(rig.Kubelet), -1)
+		if err != nil || last == nil || backOffs == nil || status.State.Running != nil {
+			return errors.Join(err, fmt.Errorf("after %d back-offs its status is %v", len(backOffs), &status))
 		}
-		length, _, _ := strings.Cut(strings.TrimPrefix(waiting.Message, "back-off "), " ")
-		backOff, err := time.ParseDuration(length)
+		backOff, err := time.ParseDuration(backOffs[len(backOffs)-1][1])
 		if backOffEnds = last.FinishedAt.Add(backOff); err == nil && time.Until(backOffEnds) < 20*time.Second {
 			err = fmt.Errorf("its back-off of %s ends at %s", backOff, backOffEnds)
 		}
 		return err
 	})
-	v.run(t, "kubectl get pods -A -o wide", v.wideRow("scale", "0/1", "CrashLoopBackOff", `\d+`))
+	v.run(t, "kubectl get pods -A -o wide", v.wideRow("scale", "0/1", "(CrashLoopBackOff|Error)", `\d+`))
 	v.run(t, "holdfast override configmap shop/scale port=ttyUSB1; holdfast restart shop/scale")
 	v.await(t, "kubectl get pod -n shop scale; kubectl logs -n shop scale", `^scale +1/1 +Running `, `^weighing on ttyUSB1$`)
 	status, err := v.containerOf(t.Context(), "scale")
