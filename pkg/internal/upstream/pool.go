@@ -141,6 +141,9 @@ func (p *Pool) LastContact() time.Time {
 	return p.clock.at(heard)
 }
 
+// Now returns upstream's own time, which runs on through an outage, or zero if upstream has never been heard.
+func (p *Pool) Now() time.Time { return p.clock.at(now()) }
+
 // Describe fills in the link's part of the status.
 func (p *Pool) Describe(s *status.Status) {
 	p.mu.Lock()

@@ -70,6 +70,7 @@ func (d *daemon) statusWithNames() status.Status {
 		s.Cache.Problem = (*lost).Error()
 	}
 	d.Pool.Describe(&s)
+	s.Outages = d.outages.Outages()
 	return s
 }
 

@@ -39,6 +39,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/cluster"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/outage"
 )
 
 // daemon is one run, from opening the store to closing it.
@@ -57,6 +58,7 @@ type daemon struct {
 
 	authority *pki.Authority
 	servers   []*url.URL
+	outages   *outage.History
 	metrics   *metrics.Metrics
 	rewriter  *rewrite.Rewriter
 	overlay   *endpoints.Overlay
@@ -154,6 +156,7 @@ func wire(
 	// fetched again, so the note of the write is no longer needed.
 	d.Guard.OnChecked(d.Replayer.Writes.RemoveUnconfirmed)
 
+	d.wireOutages()
 	d.wireRewrites()
 	d.wireSite(siteCA)
 	d.wireLeases()

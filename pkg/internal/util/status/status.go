@@ -17,6 +17,8 @@ type Status struct {
 	Cache        Cache         `json:"cache"`
 	Conflicts    []Conflict    `json:"conflicts"`
 	Certificates []Certificate `json:"certificates"`
+	// Outages are the most recent ones, oldest first.
+	Outages []Outage `json:"outages,omitempty"`
 	// LocalLeases is nil unless some are declared.
 	LocalLeases *LocalLeases `json:"localLeases,omitempty"`
 	// Site is nil unless one is set.
