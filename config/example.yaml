@@ -42,7 +42,7 @@ verifyInterval: 12h
 # Only time online counts.
 eraseUnusedAfter: 168h
 
-# cache-repair, cache-gc, event-outbox, cache-policy, site-label.
+# cache-repair, cache-gc, event-outbox, cache-policy, site-label, node-condition.
 # ["*", "-event-outbox"] leaves one out.
 controllers: ["*"]
 # local-endpoints, reachable-endpoints, kube-proxy-config, csi-migration,

@@ -26,6 +26,11 @@ func (h *highWaterMarks) HighWater(resource request.Resource) wire.RV {
 	return h.marks[resource]
 }
 
+// NoteVersion tells of a version that Holdfast has seen outside any view, in the answer to a write of its own.
+func (h *highWaterMarks) NoteVersion(resource request.Resource, rv wire.RV) {
+	h.raiseHighWater(resource, rv)
+}
+
 func (h *highWaterMarks) raiseHighWater(resource request.Resource, rv wire.RV) {
 	if rv <= h.HighWater(resource) {
 		return

@@ -7,6 +7,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -24,32 +27,61 @@ type queryOptions struct {
 func (o *queryOptions) addFlags(cmd *cobra.Command) *cobra.Command {
 	cmd.Args = cobra.NoArgs
 	cmd.Flags().StringVar(&o.stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
-	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "table or json")
+	addOutputFlag(cmd, &o.output)
+	return cmd
+}
+
+func addOutputFlag(cmd *cobra.Command, output *string) {
+	cmd.Flags().StringVarP(output, "output", "o", "table", "table or json")
 	formats := cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("output", formats)
-	return cmd
 }
 
 // askAndPrint makes one request over the socket, and prints the answer as JSON or through printTable.
 func askAndPrint[T any](
 	cmd *cobra.Command, o *queryOptions, method, path string, printTable func(table, T),
 ) (T, error) {
+	ask := func() (T, error) { return admin.Ask[T](cmd.Context(), o.stateDir, method, path, o.filter) }
+	return getAndPrint(cmd, o.output, ask, printTable)
+}
+
+// getAndPrint calls get only if the output format is valid.
+func getAndPrint[T any](
+	cmd *cobra.Command, output string, get func() (T, error), printTable func(table, T),
+) (T, error) {
 	var answer T
-	if o.output != "table" && o.output != "json" {
-		return answer, fmt.Errorf("--output: %q is not valid; use table or json", o.output)
+	if output != "table" && output != "json" {
+		return answer, fmt.Errorf("--output: %q is not valid; use table or json", output)
 	}
-	answer, err := admin.Ask[T](cmd.Context(), o.stateDir, method, path, o.filter)
+	answer, err := get()
 	if err != nil {
 		return answer, err
 	}
-	if o.output == "json" {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return answer, encoder.Encode(answer)
+	if output == "json" {
+		text, err := json.MarshalIndent(answer, "", "  ")
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), printableJSON(text))
+		}
+		return answer, err
 	}
 	out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	printTable(table{out}, answer)
 	return answer, out.Flush()
+}
+
+// printableJSON escapes what encoding/json leaves as it is, but a terminal may act on: C1 controls, for example.
+func printableJSON(text []byte) string {
+	var out []byte
+	for _, r := range string(text) {
+		if r == '\n' || unicode.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return string(out)
 }
 
 type table struct{ out io.Writer }

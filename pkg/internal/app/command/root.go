@@ -23,6 +23,7 @@ func New() *cobra.Command {
 	})
 	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause())
 	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newRelease(), newVersion())
+	root.AddCommand(newFleet())
 	return root
 }
 

@@ -21,7 +21,7 @@ func (d *daemon) control() admin.Control {
 		Status: d.statusWithNames,
 		Check: func(ctx context.Context) check.Report {
 			d.Cache.Flush(ctx)
-			return d.lastCheck.refresh(ctx, d.check)
+			return d.checkAndPublish(ctx)
 		},
 		Addons: func(ctx context.Context) []check.Addon {
 			d.Cache.Flush(ctx)

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/gc"
+	"github.com/holdfast-edge/holdfast/pkg/internal/controller/nodecondition"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
@@ -27,6 +28,7 @@ func (d *daemon) controllers() []controller.Registration {
 		{Name: gc.Name, Phase: controller.AfterServing, Init: d.needingStore(d.newGC)},
 		{Name: policy.Name, Phase: controller.AfterServing, Init: d.newPolicy},
 		{Name: sitelabel.Name, Phase: controller.AfterServing, Init: d.newSiteLabel},
+		{Name: nodecondition.Name, Phase: controller.AfterServing, Init: d.newNodeCondition},
 	}
 }
 

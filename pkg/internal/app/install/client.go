@@ -66,6 +66,11 @@ func (c *client) do(ctx context.Context, method, path string, into any) error {
 	if err != nil {
 		return err
 	}
+	return c.send(req, into)
+}
+
+func (c *client) send(req *http.Request, into any) error {
+	method, path := req.Method, req.URL.RequestURI()
 	req.Header.Set("User-Agent", "holdfast-install/"+version.String())
 	req.Header.Set("Accept", "application/json")
 	resp, err := c.Do(req)

@@ -31,6 +31,8 @@ type machine struct {
 	kubelet, kubeProxy route
 	address            netip.Addr
 	restarts           []string
+	// hasCondition is set while the Node has the condition that a running Holdfast publishes.
+	hasCondition bool
 	// pods are the add-ons, which come through Holdfast if they start under pod access.
 	pods []check.Addon
 
@@ -106,6 +108,7 @@ func (m *machine) Write(line []byte) (int, error) {
 // state is what runs, and every file and folder but the operator's and the cache.
 func (m *machine) state() string {
 	text := fmt.Sprintf("holdfast %q, kubelet %s, kube-proxy %s, address %v\n", m.holdfast, m.kubelet, m.kubeProxy, m.address)
+	text += fmt.Sprintf("condition %t\n", m.hasCondition)
 	for _, dir := range []string{"etc/kubernetes", "etc/systemd", "opt"} {
 		m.must(filepath.WalkDir(m.paths.join(dir), func(path string, _ fs.DirEntry, err error) error {
 			content, _ := os.ReadFile(path)
@@ -165,6 +168,7 @@ func (m *machine) restart(_ context.Context, unit string) error {
 	if m.holdfast = m.read("opt/holdfast/bin/holdfast"); c.PodAccess {
 		m.address = netip.MustParseAddrPort(c.PodAccessAddress).Addr()
 	}
+	m.hasCondition = true
 	_, err = pki.Open(c.StateDir)
 	return err
 }
@@ -229,6 +233,14 @@ func (m *machine) removeAddress(address netip.Addr) error {
 		m.address = netip.Addr{}
 	}
 	return nil
+}
+
+func (m *machine) removeCondition(ctx context.Context, _ string) error {
+	err := m.reach(ctx, "")
+	if err == nil {
+		m.hasCondition = m.holdfast != ""
+	}
+	return err
 }
 
 // requireSafe holds between any two steps: nothing points, now or after a reboot, at a Holdfast that is not there.

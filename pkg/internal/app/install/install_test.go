@@ -290,8 +290,13 @@ func TestUninstallOfflineNeedsForce(t *testing.T) {
 	m.offline = true
 	requireError(t, m.uninstall(), "nothing was changed", "--force")
 	m.requireState(before)
+	var printed string
+	m.onLine = func(line string) { printed += line }
 	m.must(m.installer(Options{Force: true}).Uninstall(t.Context()))
-	m.kubeProxy = straight // Only the API server could have replaced its pod.
+	if !strings.Contains(printed, "kubectl patch node") {
+		t.Errorf("it does not say how to remove the Node's condition:\n%s", printed)
+	}
+	m.kubeProxy, m.hasCondition = straight, false // Only the API server could have changed these.
 	m.requireState(newMachine(t).state())
 }
 

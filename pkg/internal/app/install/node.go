@@ -38,6 +38,7 @@ type node interface {
 	addons(ctx context.Context, s *setup) ([]check.Addon, error)
 	restartAddon(ctx context.Context, s *setup, a check.Addon) error
 	removeAddress(netip.Addr) error
+	removeCondition(ctx context.Context, kubeconfig string) error
 }
 
 type liveNode struct{}

@@ -53,6 +53,7 @@ func (in *Installer) stopService(ctx context.Context, s *setup) error {
 	if err := in.step(ctx, "stop "+holdfastUnit, stop); err != nil {
 		return err
 	}
+	in.removeCondition(ctx, s)
 	if err := in.removeFiles(ctx, s.Service); err != nil {
 		return err
 	}

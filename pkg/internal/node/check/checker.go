@@ -162,7 +162,7 @@ func (r *run) add(severity Severity, code Code, subject, message, remedy string)
 
 func (r *run) addForPod(severity Severity, code Code, pod *corev1.Pod, message, remedy string) {
 	if !ignores(pod, code) {
-		r.add(severity, code, "pod "+pod.Namespace+"/"+pod.Name, message, remedy)
+		r.add(severity, code, subjectOf(pod), message, remedy)
 	}
 }
 

@@ -28,6 +28,7 @@ func (r *run) checkPods(ctx context.Context, node workload.Node) {
 		for _, pod := range node.Pods {
 			p := r.newPodCheck(ctx, node, pod)
 			p.tokens = tokens
+			r.noteStarting(pod)
 			p.checkReferences()
 			p.checkVolumes(ctx)
 			p.checkImages(ctx)

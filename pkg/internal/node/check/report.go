@@ -45,7 +45,7 @@ const (
 	HoldUpdates   Code = "hold-updates"
 )
 
-// Codes lists them all.
+// Codes lists them all. Of two findings of one severity, the one whose code comes first counts as the worse.
 var Codes = []Code{
 	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
 	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
@@ -75,6 +75,8 @@ type Report struct {
 	Problems        []Problem `json:"problems"`
 	// Outage is set while the link is down.
 	Outage *Outage `json:"outage,omitempty"`
+	// Starting has the Subject of each pod that is still starting.
+	Starting []string `json:"-"`
 }
 
 // Outage says why the link is down.
