@@ -34,3 +34,18 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 55m
         exp_samples: [{labels: '{alertname="HoldfastSiteLabelFails"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'kube_node_status_condition{node="doomed",condition="OutageReady",status="false",instance="a"}', values: 1x9 stale}
+      - {series: 'kube_node_status_condition{node="doomed",condition="OutageReady",status="false",instance="b"}', values: _x10 1x19 0x30}
+      - {series: 'kube_node_status_condition{node="cured",condition="OutageReady",status="false"}', values: 1x9 0x50}
+      - {series: 'kube_node_status_condition{node="cured",condition="OutageReady",status="true"}', values: 0x9 1x50}
+      - {series: 'kube_node_status_condition{node="cured",condition="DiskPressure",status="false"}', values: 1x60}
+    promql_expr_test:
+      # A restart of kube-state-metrics does not start the 15 minutes again.
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 18m
+        exp_samples: [{labels: '{alertname="HoldfastNodeNotOutageReady", node="doomed"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: []

@@ -19,6 +19,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} would not come back whole from an offline reboot. Run holdfast check there."
+      # This one comes from kube-state-metrics, so it needs no way to scrape the nodes, and goes on while one is cut off.
+      - alert: HoldfastNodeNotOutageReady
+        expr: max by (node) (kube_node_status_condition{condition="OutageReady", status="false"}) == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Node {{ $labels.node }} would not come back whole from an offline reboot. holdfast fleet says why."
       - alert: HoldfastHasNoCache
         expr: holdfast_cache_available == 0
         for: 5m
