@@ -164,7 +164,14 @@ func (s *stock) rebootInstalled(t *testing.T) {
 }
 
 func (s *stock) uninstall(t *testing.T) {
+	published := func() string {
+		return s.cluster.Kubectl(t, "get", "node", s.node.Name, "--output=jsonpath={.metadata.annotations}{.status.conditions[*].type}")
+	}
+	rig.Must(t, expectWithin(published(), "OutageReady", nil))
 	s.undisturbed(t, func() { s.says(t, "Holdfast is uninstalled.", "uninstall") })
+	if left := published(); strings.Contains(left, "OutageReady") || strings.Contains(left, "holdfast.io/") {
+		t.Fatalf("the Node still has %s", left)
+	}
 	s.requireStraight(t)
 	if addresses := s.node.Run(t, "ip", "address", "show", "lo"); strings.Contains(addresses, "169.254.68.1") {
 		t.Fatalf("the address of pod access remains:\n%s", addresses)
