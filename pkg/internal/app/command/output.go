@@ -7,6 +7,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -21,17 +24,21 @@ type queryOptions struct {
 	filter           admin.Filter
 }
 
+func (o *queryOptions) addFlags(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	addStateDirFlag(cmd, &o.stateDir)
+	addOutputFlag(cmd, &o.output)
+	return cmd
+}
+
 func addStateDirFlag(cmd *cobra.Command, stateDir *string) {
 	cmd.Flags().StringVar(stateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
 }
 
-func (o *queryOptions) addFlags(cmd *cobra.Command) *cobra.Command {
-	cmd.Args = cobra.NoArgs
-	addStateDirFlag(cmd, &o.stateDir)
-	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "table or json")
+func addOutputFlag(cmd *cobra.Command, output *string) {
+	cmd.Flags().StringVarP(output, "output", "o", "table", "table or json")
 	formats := cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("output", formats)
-	return cmd
 }
 
 // askAndPrint makes one request over the socket, and prints the answer as JSON or through printTable.
@@ -39,7 +46,7 @@ func askAndPrint[T any](
 	cmd *cobra.Command, o *queryOptions, method, path string, printTable func(table, T),
 ) (T, error) {
 	ask := func() (T, error) { return admin.Ask[T](cmd.Context(), o.stateDir, method, path, o.filter) }
-	return printAnswer(cmd, o, ask, printTable)
+	return getAndPrint(cmd, o.output, ask, printTable)
 }
 
 // actAndPrint is askAndPrint for a command that acts on the node.
@@ -47,29 +54,47 @@ func actAndPrint[In, Out any](
 	cmd *cobra.Command, o *queryOptions, path string, in In, printTable func(table, Out),
 ) error {
 	act := func() (Out, error) { return admin.Act[Out](cmd.Context(), o.stateDir, path, in) }
-	_, err := printAnswer(cmd, o, act, printTable)
+	_, err := getAndPrint(cmd, o.output, act, printTable)
 	return err
 }
 
-func printAnswer[T any](
-	cmd *cobra.Command, o *queryOptions, ask func() (T, error), printTable func(table, T),
+// getAndPrint calls get only if the output format is valid.
+func getAndPrint[T any](
+	cmd *cobra.Command, output string, get func() (T, error), printTable func(table, T),
 ) (T, error) {
 	var answer T
-	if o.output != "table" && o.output != "json" {
-		return answer, fmt.Errorf("--output: %q is not valid; use table or json", o.output)
+	if output != "table" && output != "json" {
+		return answer, fmt.Errorf("--output: %q is not valid; use table or json", output)
 	}
-	answer, err := ask()
+	answer, err := get()
 	if err != nil {
 		return answer, err
 	}
-	if o.output == "json" {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return answer, encoder.Encode(answer)
+	if output == "json" {
+		text, err := json.MarshalIndent(answer, "", "  ")
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), printableJSON(text))
+		}
+		return answer, err
 	}
 	out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	printTable(table{out}, answer)
 	return answer, out.Flush()
+}
+
+// printableJSON escapes what encoding/json leaves as it is, but a terminal may act on: C1 controls, for example.
+func printableJSON(text []byte) string {
+	var out []byte
+	for _, r := range string(text) {
+		if r == '\n' || unicode.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return string(out)
 }
 
 type table struct{ out io.Writer }

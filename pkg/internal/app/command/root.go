@@ -22,7 +22,7 @@ func New() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(newServe(), newInstall(), newUninstall(), newPause(), newReady())
-	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newVersion())
+	root.AddCommand(newKubeconfig(), newStatus(), newCheck(), newCache(), newFleet(), newVersion())
 	root.AddCommand(newConsole(), newRestart(), newOverride(), newRelease(), newBundle())
 	return root
 }

@@ -22,7 +22,7 @@ func (d *daemon) control() admin.Control {
 		Status:  d.statusWithNames,
 		Check: func(ctx context.Context) check.Report {
 			d.Cache.Flush(ctx)
-			return d.lastCheck.refresh(ctx, d.check)
+			return d.checkAndPublish(ctx)
 		},
 		Addons: func(ctx context.Context) []check.Addon {
 			d.Cache.Flush(ctx)
@@ -75,6 +75,7 @@ func (d *daemon) statusWithNames() status.Status {
 		s.Cache.Problem = (*lost).Error()
 	}
 	d.Pool.Describe(&s)
+	s.Outages = d.outages.Outages()
 	return s
 }
 
