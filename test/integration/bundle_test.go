@@ -135,7 +135,7 @@ func TestBundleHoldsNoSecrets(t *testing.T) {
 
 	files := unpack(t, string(archive), "about.txt", "check.json", "config.yaml", "holdfast.log", "journal.log", "status.json")
 	wantNoSecrets(t, files, append(f.keys(), secret, setting, madeUpToken, kubeconfigToken, reader.Token, issued.Token, "letmein", "//edge")...)
-	wantWords(t, files["status.json"], `"online": false`, "proxy http://REDACTED@127.0.0.1")
+	wantWords(t, files["status.json"], `"online": false`, `"outages": [`, "proxy http://REDACTED@127.0.0.1")
 	wantWords(t, files["check.json"], `"pods": 1`, f.ns+"/app")
 	wantWords(t, files["config.yaml"], "logLevel: debug", "maxCacheSize: 512Mi", "stateDir: "+f.holdfast.StateDir)
 	wantWords(t, files["holdfast.log"], "msg=serving", "level=DEBUG", "name=settings", "API server is unavailable", "duplicate name")
