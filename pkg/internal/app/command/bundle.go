@@ -12,7 +12,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/bundle"
-	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/install"
 )
 
@@ -37,7 +36,7 @@ func newBundle() *cobra.Command {
 			return writeBundle(cmd, o, name, path)
 		},
 	}
-	cmd.Flags().StringVar(&o.StateDir, "state-dir", config.DefaultStateDir, "the state folder of holdfast serve")
+	addStateDirFlag(cmd, &o.StateDir)
 	cmd.Flags().StringVar(&o.ConfigFile, "config", install.SettingsFile,
 		"the configuration file to take the settings from if Holdfast does not answer")
 	cmd.Flags().DurationVar(&o.Timeout, "timeout", time.Minute, "how long to wait for Holdfast and for the journal")
