@@ -142,7 +142,9 @@ func (c *Controller) pass(ctx context.Context, scheduled bool) {
 		c.Starts.Prune(u.pods, c.period)
 		c.count(&c.counts.Passes, 1)
 	}
-	c.count(&c.counts.Evicted, c.Cache.Trim(u.protects, u.reads.Includes))
+	// kubelet reads what a new pod needs just before that pod reaches the stored list.
+	needed := func(e cache.Entry) bool { return u.reads.Includes(e) || isReadForPod(e) && e.Idle <= c.period }
+	c.count(&c.counts.Evicted, c.Cache.Trim(u.protects, needed))
 	c.compact(ctx)
 }
 

@@ -3,6 +3,7 @@ package gc
 import (
 	"context"
 	"log/slog"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -237,5 +238,25 @@ func TestClientsHaveTimeToComeBackAfterAStart(t *testing.T) {
 		f.wantSecret(true, app, "seems-idle")
 		controllertest.Advance(lastUsedLag)
 		f.wantSecret(false, app, "seems-idle")
+	})
+}
+
+func TestAFullCacheKeepsASecretThatArrivesJustAheadOfItsPod(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.setPods()
+		f.putSecret(kubelet, "new")
+		f.putSecret(app, "idle")
+		// A list that is in use nearly fills the budget, which is half of the file's limit.
+		var filler []nodetest.Object
+		for i := range f.MaxFileSize / 2 * 95 / 100 >> 16 {
+			meta := metav1.ObjectMeta{Namespace: "ns", Name: strconv.FormatInt(i, 10)}
+			filler = append(filler, &corev1.ConfigMap{ObjectMeta: meta, BinaryData: map[string][]byte{"a": make([]byte, 1<<16)}})
+		}
+		agent := cache.Client{Identity: "agent", UserAgent: "agent", IsNodeIdentity: true}
+		f.cache.List(agent, request.Query{Resource: workload.ConfigMaps, Form: request.Whole}, "ConfigMap", 1, filler...)
+		f.full.Send()
+		controllertest.Advance(2 * time.Second)
+		f.wantSecret(false, app, "idle")
+		f.wantSecret(true, kubelet, "new")
 	})
 }

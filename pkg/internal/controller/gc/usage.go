@@ -77,16 +77,18 @@ const (
 	lastUsedLag = 30 * time.Minute
 )
 
+// isReadForPod reports whether the entry is one object that kubelet has read, which it may have done to start a pod.
+func isReadForPod(e cache.Entry) bool { return e.Single && !e.Unread && e.Client.UserAgent == "kubelet" }
+
 func (c *Controller) isUnused(u usage, e cache.Entry) bool {
 	resource := e.Key.Query.Resource
-	readForPod := e.Single && e.Listed && e.Client.UserAgent == "kubelet" &&
-		(resource == workload.Secrets || resource == workload.ConfigMaps)
+	isSecretOrConfigMap := resource == workload.Secrets || resource == workload.ConfigMaps
 	switch {
 	case e.Watched || u.protects(e):
 		return false
 	case e.Unread && resource.IsEvents() && e.Idle > eventLifetime:
 		return true
-	case readForPod && u.current[e.Key.Identity] != nil:
+	case isReadForPod(e) && isSecretOrConfigMap && e.Listed && u.current[e.Key.Identity] != nil:
 		// No stored pod refers to it, so it can go soon. Waiting one period lets a new pod reach the stored list.
 		return e.Idle > c.period
 	}
