@@ -152,7 +152,7 @@ func TestClaimWithAnOpenWatchIsKept(t *testing.T) {
 
 func TestKeepBothStoresEachQueryUpToALimit(t *testing.T) {
 	t.Parallel()
-	const limit = 16
+	const limit = 128
 	f := start(t, "--list-conflict=keep-both")
 	f.twoSelectors()
 	path := func(i int) string { return labelled(f.configMaps(), "a="+strconv.Itoa(i)) }

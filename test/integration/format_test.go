@@ -247,8 +247,6 @@ func (r *released) wantClaim() {
 func (r *released) wantPolicy() {
 	r.start()
 	r.operator.get(r.path("limitranges")).wantRefused("policy")
-	// Without keep-both, the reason would be a conflict with kubectl's claim.
-	r.operator.named("kubectl/v1").get(labelled("/api/v1/namespaces", "b")).wantRefused("never stored")
 }
 
 func (r *released) wantSupersededView() {

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"regexp"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 var ages = regexp.MustCompile(` +(\d+[smh])+\b *`)
@@ -102,5 +104,34 @@ func TestOnlyKubectlIsWarnedOfTheAge(t *testing.T) {
 	warning := kubectl.get(f.configMaps()).wantCached(http.StatusOK).header.Get("Warning")
 	if !regexp.MustCompile(`^299 - ".*\d.*"$`).MatchString(warning) {
 		t.Fatalf("want a Warning that gives an age, got %q", warning)
+	}
+}
+
+// Not parallel: other tests add pods.
+func TestKubectlDescribesEveryPodOffline(t *testing.T) {
+	f := start(t)
+	names := []string{"one", "two", "three"}
+	for _, name := range names {
+		pod := f.addPod(name, "secret")
+		f.create(f.path("events"), &corev1.Event{
+			ObjectMeta: named(name), Reason: "Pulled", Message: "news of " + name,
+			InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: f.ns, Name: name, UID: pod.UID},
+		})
+	}
+	local := f.localKubeconfig(f.operatorKubeconfig())
+	commands := []string{"describe pod one", "describe pod two", "describe pod three", "get pods", "get pods -n default", "get pods -A"}
+	online := map[string]string{}
+	for _, args := range commands {
+		online[args] = f.kubectl(local, args).wantSuccess(t)
+	}
+	wantEqual(t, "the number of conflicts", f.conflicts(), 0)
+	f.cut()
+	f.restart()
+	for _, args := range commands {
+		got := f.kubectl(local, args).wantSuccess(t)
+		wantEqual(t, "kubectl "+args, ages.ReplaceAllString(got, " AGE "), ages.ReplaceAllString(online[args], " AGE "))
+	}
+	for _, name := range names {
+		wantWords(t, online["describe pod "+name], "news of "+name)
 	}
 }

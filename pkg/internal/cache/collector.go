@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -11,8 +12,6 @@ import (
 )
 
 const (
-	// maxKeptClaims is how many queries keep-both stores for one client, resource and form.
-	maxKeptClaims = 16
 	// maxClaimOwners bounds the programs of one identity that claim one resource.
 	maxClaimOwners = 64
 	// claimIdle is how long an unwatched claim is safe from a newcomer that does not watch.
@@ -27,23 +26,6 @@ type listReqCollector struct {
 	policy    *atomic.Pointer[Policy]
 	log       *slog.Logger
 	conflicts conflictCounter
-}
-
-// claimOwner is one client's claims on one resource in one form.
-type claimOwner struct {
-	Identity  string           `json:"identity"`
-	UserAgent string           `json:"product"`
-	Resource  request.Resource `json:"resource"`
-	Form      request.Form     `json:"form"`
-	Claims    []*claim         `json:"claims"`
-}
-
-type claim struct {
-	Query    request.Query `json:"query"`
-	LastUsed onlineTime    `json:"lastUsed"`
-	// Replaces holds the queries whose views go once this one's is on disk.
-	Replaces []request.Query `json:"replaces,omitempty"`
-	watches  int
 }
 
 func newListReqCollector(
@@ -89,15 +71,6 @@ func findOwner(f *family, client Client, form request.Form) *claimOwner {
 	return nil
 }
 
-func (o *claimOwner) claimOn(query request.Query) *claim {
-	for _, c := range o.Claims {
-		if c.Query == query {
-			return c
-		}
-	}
-	return nil
-}
-
 func countClaims(f *family, query request.Query) (n int) {
 	for _, owner := range f.owners {
 		if owner.claimOn(query) != nil {
@@ -113,32 +86,21 @@ func chargeClaims(f *family, query request.Query) {
 	}
 }
 
-func (o *claimOwner) drop(c *claim) {
-	o.Claims = slices.DeleteFunc(o.Claims, func(other *claim) bool { return other == c })
-}
-
-// hasRoom reports whether the owner can claim the query without giving up another claim.
-func (l *listReqCollector) hasRoom(owner *claimOwner, query request.Query) bool {
-	return owner.claimOn(query) != nil || len(owner.Claims) < l.policy.Load().maxClaims(owner.UserAgent)
-}
-
-// admits reports whether the client may store the query, and which claim would give way. It changes nothing.
-func (l *listReqCollector) admits(f *family, client Client, query request.Query, watching bool) (*claim, bool) {
+// admits reports whether the client may store the query, and which claims would give way. It changes nothing.
+func (l *listReqCollector) admits(f *family, client Client, query request.Query, watching bool) ([]*claim, bool) {
 	owner := findOwner(f, client, query.Form)
 	if owner == nil {
 		return nil, len(f.owners) < maxClaimOwners
 	}
-	if l.hasRoom(owner, query) {
-		return nil, true
+	conflicting, excess := owner.conflictsWith(query, l.policy.Load())
+	free := slices.DeleteFunc(conflicting, func(c *claim) bool {
+		return c.watches > 0 || !watching && l.clock.age(c.LastUsed) < claimIdle
+	})
+	if len(free) < excess {
+		return nil, false
 	}
-	var yielding *claim
-	for _, c := range owner.Claims {
-		free := c.watches == 0 && (watching || l.clock.age(c.LastUsed) >= claimIdle)
-		if free && (yielding == nil || c.LastUsed < yielding.LastUsed) {
-			yielding = c
-		}
-	}
-	return yielding, yielding != nil
+	slices.SortStableFunc(free, func(a, b *claim) int { return cmp.Compare(a.LastUsed, b.LastUsed) })
+	return free[:excess], true
 }
 
 // claim takes or renews the client's claim on a query. It returns nil for a conflict, or if there is no room for it.
@@ -163,14 +125,14 @@ func (l *listReqCollector) claim(f *family, client Client, query request.Query, 
 	c := owner.claimOn(query)
 	if isNew {
 		c = &claim{Query: query}
-		if yielding != nil {
+		for _, old := range yielding {
 			// A client that keeps changing its selector must not leave a trail that grows without end.
-			c.Replaces = slices.DeleteFunc(slices.Clone(yielding.Replaces), func(old request.Query) bool {
-				return f.views[old] == nil || old == yielding.Query
-			})
-			c.Replaces = append(c.Replaces, yielding.Query)
-			owner.drop(yielding)
-			chargeClaims(f, yielding.Query)
+			c.Replaces = append(c.Replaces, slices.DeleteFunc(slices.Clone(old.Replaces), func(older request.Query) bool {
+				return f.views[older] == nil || older == old.Query
+			})...)
+			c.Replaces = append(c.Replaces, old.Query)
+			owner.drop(old)
+			chargeClaims(f, old.Query)
 		}
 		owner.Claims = append(owner.Claims, c)
 		chargeClaims(f, query)
@@ -197,10 +159,13 @@ func (l *listReqCollector) refuse(f *family, client Client, query request.Query)
 // conflictingClaim names a claim that stands in the query's way, or returns "".
 func (l *listReqCollector) conflictingClaim(f *family, client Client, query request.Query) string {
 	owner := findOwner(f, client, query.Form)
-	if owner == nil || l.hasRoom(owner, query) {
+	if owner == nil {
 		return ""
 	}
-	return owner.Claims[0].Query.String()
+	if conflicting, excess := owner.conflictsWith(query, l.policy.Load()); excess > 0 {
+		return conflicting[0].Query.String()
+	}
+	return ""
 }
 
 // completeHandover is called when the query's view is on disk. It returns the queries that this one has replaced and

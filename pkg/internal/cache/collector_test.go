@@ -19,10 +19,10 @@ func TestWhichListsConflictWithAClaim(t *testing.T) {
 	}{
 		"the same list":    {kubelet, inTier("x"), true},
 		"another selector": {kubelet, inTier("y"), false},
-		"another path":     {kubelet, inNamespace("a"), false},
+		"a path within":    {kubelet, inNamespace("a"), false},
 		"a name selector":  {kubelet, named("a/one"), true},
 		"another form":     {kubelet, inTier("y").In(request.Metadata), true},
-		"another product":  {Client{Identity: kubelet.Identity, UserAgent: "kubectl"}, inTier("y"), true},
+		"another product":  {Client{Identity: kubelet.Identity, UserAgent: "agent"}, inTier("y"), true},
 		"another identity": {Client{Identity: "other", UserAgent: kubelet.UserAgent}, inTier("y"), true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -42,13 +42,67 @@ func TestAConflictIsCountedAndNamedOffline(t *testing.T) {
 	f.list(kubelet, inNamespace("a"), 10, one)
 	narrower := inNamespace("a")
 	narrower.Labels = "tier=x"
-	f.list(kubelet, inNamespace("b"), 20, two)
+	f.list(kubelet, everything, 20, one, two)
 	f.list(kubelet, narrower, 20)
-	f.wantUnknown(kubelet, inNamespace("b"), inNamespace("a").String())
+	f.wantUnknown(kubelet, everything, inNamespace("a").String())
 	f.wantServed(kubelet, narrower, 10, one)
 	want := []status.Conflict{{Client: "kubelet", Resource: "configmaps", Count: 2, Active: true}}
 	if got := f.Conflicts(); !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestTwoNamespacesNeverConflict(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(kubelet, inNamespace("a"), 10, one)
+	f.wantUnknown(kubelet, inNamespace("b"), "never stored")
+	f.list(kubelet, inNamespace("b"), 20, two)
+	f.watch(kubelet, inNamespace("b"), 20)
+	f.restart()
+	f.wantServed(kubelet, inNamespace("a"), 10, one)
+	f.wantServed(kubelet, inNamespace("b"), 20, two)
+	inB := inNamespace("b")
+	inB.Labels = "tier=x"
+	if f.list(kubelet, inB, 30) {
+		t.Error("another selector on a claimed path was stored")
+	}
+}
+
+func TestAWiderWatchTakesOverOnlyIfEveryClaimWithinItIsFree(t *testing.T) {
+	f := newFixture(t, Refuse)
+	f.list(kubelet, inNamespace("a"), 10, one)
+	f.list(kubelet, inNamespace("b"), 10, two)
+	w := f.watch(kubelet, inNamespace("b"), 10)
+	if f.watch(kubelet, inTier("x"), 10) != nil {
+		t.Fatal("a watched claim was taken")
+	}
+	f.wantServed(kubelet, inNamespace("a"), 10, one)
+	w.Close()
+	f.watch(kubelet, inTier("x"), 20)
+	f.list(kubelet, inTier("x"), 20, one)
+	f.wantUnknown(kubelet, inNamespace("a"), "conflicts")
+	f.wantUnknown(kubelet, inNamespace("b"), "conflicts")
+}
+
+func TestKubectlAndHelmKeepBothUnlessThePolicyNamesThem(t *testing.T) {
+	policy := Policy{ListConflict: Refuse}
+	for userAgent, want := range map[string]bool{"kubectl": true, "Helm": true, "kubelet": false} {
+		if got := policy.keepsBoth(userAgent); got != want {
+			t.Errorf("%s keeps both: got %v, want %v", userAgent, got, want)
+		}
+	}
+	policy.Clients = []ClientPolicy{{Name: "helm", ListConflict: Refuse}}
+	if policy.keepsBoth("Helm") {
+		t.Error("the policy for helm has no effect")
+	}
+}
+
+func TestNamespacesOfOneClientAreBounded(t *testing.T) {
+	f := newFixture(t, Refuse)
+	for i := range maxClaims + 1 {
+		if w := f.watch(kubelet, inNamespace(strconv.Itoa(i)), 10); (w != nil) != (i < maxClaims) {
+			t.Fatalf("namespace %d: recorded is %v", i, w != nil)
+		}
 	}
 }
 

@@ -1,6 +1,9 @@
 package cache
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // ConflictPolicy says what becomes of a list that conflicts with its client's claim.
 type ConflictPolicy string
@@ -31,17 +34,17 @@ type ClientPolicy struct {
 // Stores reports whether the resource may be stored.
 func (p Policy) Stores(resource string) bool { return !slices.Contains(p.NeverStore, resource) }
 
-func (p Policy) maxClaims(userAgent string) int {
+// typedByPeople are the clients that keep both lists unless Clients says otherwise. Each run of them is a new question.
+var typedByPeople = []ClientPolicy{{"kubectl", KeepBoth}, {"helm", KeepBoth}}
+
+func (p Policy) keepsBoth(userAgent string) bool {
 	policy := p.ListConflict
-	for _, client := range p.Clients {
-		if client.Name == userAgent {
+	for _, client := range slices.Concat(typedByPeople, p.Clients) {
+		if strings.EqualFold(client.Name, userAgent) {
 			policy = client.ListConflict
 		}
 	}
-	if policy == KeepBoth {
-		return maxKeptClaims
-	}
-	return 1
+	return policy == KeepBoth
 }
 
 // SetPolicy replaces the policy, and erases what it no longer allows.
