@@ -111,7 +111,9 @@ func (r Registry) Name(id string) string {
 	return id
 }
 
+const serviceAccountPrefix = "system:serviceaccount:"
+
 // ServiceAccountUser returns the user name that a service account's tokens have.
 func ServiceAccountUser(namespace, name string) string {
-	return "system:serviceaccount:" + namespace + ":" + name
+	return serviceAccountPrefix + namespace + ":" + name
 }

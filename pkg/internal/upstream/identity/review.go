@@ -3,8 +3,6 @@ package identity
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 )
@@ -73,16 +71,6 @@ func (t *Tokens) startReview(c Caller, cause reviewCause) <-chan struct{} {
 	return done
 }
 
-// incidentalExtras differ between tokens that have the same rights.
-var incidentalExtras = []string{
-	"authentication.kubernetes.io/credential-id",
-	"authentication.kubernetes.io/pod-name",
-	"authentication.kubernetes.io/pod-uid",
-}
-
-// KubeProxy is the user that kubeadm runs kube-proxy as.
-const KubeProxy = "system:serviceaccount:kube-system:kube-proxy"
-
 func (t *Tokens) review(c Caller) (Identity, bool) {
 	user, err := t.reviewer.WhoIs(context.Background(), c.Credential.Token)
 	if errors.Is(err, ErrNoReview) {
@@ -91,11 +79,5 @@ func (t *Tokens) review(c Caller) (Identity, bool) {
 	if err != nil || user.Username == "" {
 		return Identity{}, false
 	}
-	slices.Sort(user.Groups)
-	maps.DeleteFunc(user.Extra, func(key string, _ authenticationv1.ExtraValue) bool {
-		return slices.Contains(incidentalExtras, key)
-	})
-	isNode := user.Username == KubeProxy || user.Username == "system:kube-proxy" ||
-		slices.Contains(user.Groups, "system:nodes")
-	return Identity{ID: idOf("user-", user), Name: user.Username, IsNodeIdentity: isNode}, true
+	return t.identityOf(user), true
 }

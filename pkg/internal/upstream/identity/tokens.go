@@ -18,8 +18,9 @@ const (
 
 // Tokens maps the bearer tokens that upstream has accepted to identities. Only their hashes are stored.
 type Tokens struct {
-	table    *store.Table[tokenRow]
-	reviewer Reviewer
+	table       *store.Table[tokenRow]
+	keptIDTable *store.Table[string]
+	reviewer    Reviewer
 	// lastContact is upstream's time when the link was last up.
 	lastContact func() time.Time
 
@@ -28,6 +29,8 @@ type Tokens struct {
 	rows     map[string]tokenRow
 	counts   map[string]int
 	sequence uint64
+	// keptIDs maps a user's ID to the one that the first release gave that user, where the two differ.
+	keptIDs map[string]string
 	// presented has the latest token that each identity has sent, in memory only.
 	presented   map[string]Caller
 	onPresented func(id string)
@@ -42,6 +45,9 @@ type tokenRow struct {
 	Expires time.Time `json:"expires,omitzero"`
 	// Sequence orders the rows by age, without relying on the clock.
 	Sequence uint64 `json:"sequence"`
+	// Migrated is unset in the first release's rows, until they have been reviewed again.
+	Migrated     bool `json:"migrated,omitempty"`
+	migrateAfter time.Time
 	// pod is read from the token when that is first presented to this process.
 	pod *types.UID
 }
@@ -54,6 +60,8 @@ func NewTokens(s *store.Store, reviewer Reviewer, lastContact func() time.Time) 
 		reviews: map[string]chan struct{}{}, reviewing: map[reviewCause]int{},
 		presented: map[string]Caller{}, onPresented: func(string) {},
 	}
+	t.keptIDTable, t.keptIDs = store.NewTable[string](s, "kept-ids"), map[string]string{}
+	t.keptIDTable.Load(func(id, kept string) { t.keptIDs[id] = kept })
 	t.table.Load(func(hash string, row tokenRow) {
 		t.rows[hash] = row
 		t.counts[row.Identity.ID]++
@@ -80,6 +88,9 @@ func (t *Tokens) lookup(c Caller) (Identity, bool) {
 	previous, had := t.presented[id]
 	if ok && previous.hash != c.hash {
 		t.presented[id] = c
+	}
+	if ok {
+		t.migrate(c, row)
 	}
 	t.mu.Unlock()
 	if ok && !had {
@@ -145,7 +156,7 @@ func (t *Tokens) add(hash string, row tokenRow) {
 		}
 	}
 	t.sequence++
-	row.Sequence = t.sequence
+	row.Sequence, row.Migrated = t.sequence, true
 	t.rows[hash] = row
 	t.counts[id]++
 	t.table.Put(hash, row)
