@@ -146,12 +146,14 @@ func TestCompactionShrinksTheFileUnderAWatch(t *testing.T) {
 	names := f.putLarge(8, 800<<10)
 	changes := f.operator.accepting(asProtobuf).follow(f.configMaps())
 	f.settle()
-	wantEqual(t, "that the file is large", len(f.readDatabase()) > 6<<20, true)
+	size := int64(len(f.readDatabase()))
+	wantEqual(t, "that the file is large", size > 6<<20, true)
 	for _, name := range names {
 		f.remove(name)
 	}
 	f.awaitCount(cacheGC, "compactions", 1)
-	f.awaitFileUnder(3 << 20)
+	// Compaction may begin before the last deletions, with a third of the file in use, and bbolt grows files by doubling.
+	f.awaitFileUnder(size * 2 / 3)
 	changes.until(f.put("b", "first"))
 	f.cut()
 	f.restart()

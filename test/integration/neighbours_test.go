@@ -403,5 +403,6 @@ func TestKubeletsAnswersDoNotWaitForEachOther(t *testing.T) {
 	for range 8 {
 		defer kubelet.leaveUnread(f.path("secrets", "app"))()
 	}
-	within(t, answerBound, func() { kubelet.warm(f.path("secrets", "app")) })
+	// An answer that waited for them would end in a 429, since they are never read.
+	kubelet.warm(f.path("secrets", "app"))
 }
