@@ -24,12 +24,18 @@ import (
 type Client struct {
 	Identity  string
 	UserAgent string
+	Component request.Component
 	// IsNodeIdentity is set for the node's own identities, whose views no pod can crowd out.
 	IsNodeIdentity bool
 
 	background bool
 	// oneOff is set for a write whose object the client may never ask about again.
 	oneOff bool
+}
+
+// Is reports whether the client seems to be the component.
+func (c Client) Is(component request.Component) bool {
+	return component.Matches(c.UserAgent, c.Component)
 }
 
 // InBackground returns the client for reads that Holdfast makes on its behalf, which do not count as use.

@@ -4,7 +4,9 @@ import "github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 
 // ClientOf returns the client whose views a request goes into and is answered from.
 func ClientOf(call *request.Call) Client {
-	client := Client{Identity: call.Identity, UserAgent: call.UserAgent, IsNodeIdentity: call.IsNodeIdentity}
+	client := Client{
+		Identity: call.Identity, UserAgent: call.UserAgent, Component: call.Component, IsNodeIdentity: call.IsNodeIdentity,
+	}
 	isEvent := call.Query.Resource.IsEvents()
 	client.oneOff = call.Verb == request.Create || call.Verb == request.Delete || isEvent && call.Verb.IsWrite()
 	if call.Rehearsal {

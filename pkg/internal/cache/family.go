@@ -63,11 +63,12 @@ func (f *family) open(client Client, query request.Query) *view {
 			return nil
 		}
 		v = f.add(query, use{
-			UserAgent: client.UserAgent, IsNodeIdentity: client.IsNodeIdentity, Unread: unread, LastUsed: c.clock.now(),
+			UserAgent: client.UserAgent, Component: client.Component, IsNodeIdentity: client.IsNodeIdentity,
+			Unread: unread, LastUsed: c.clock.now(),
 		})
 	}
 	if !client.background {
-		v.use.UserAgent = client.UserAgent
+		v.use.UserAgent, v.use.Component = client.UserAgent, client.Component
 		f.touch(v)
 		if !client.oneOff {
 			f.markRead(v)

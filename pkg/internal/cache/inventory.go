@@ -52,7 +52,10 @@ func (e Entry) LacksRoom() bool {
 
 func (f *family) entry(v *view) Entry {
 	mapping := f.catalog.mapper.RESTMapping(f.key.resource)
-	client := Client{Identity: v.key.Identity, UserAgent: v.use.UserAgent, IsNodeIdentity: v.use.IsNodeIdentity}
+	client := Client{
+		Identity: v.key.Identity, UserAgent: v.use.UserAgent, Component: v.use.Component,
+		IsNodeIdentity: v.use.IsNodeIdentity,
+	}
 	e := Entry{
 		Key:              v.key,
 		Client:           client.InBackground(),

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
@@ -74,8 +75,9 @@ func areValidColumns(columns []byte) bool { return len(columns) == 0 || json.Val
 
 // use is what is known of a view apart from its contents.
 type use struct {
-	UserAgent      string `json:"product"`
-	IsNodeIdentity bool   `json:"essential,omitempty"`
+	UserAgent      string            `json:"product"`
+	Component      request.Component `json:"component,omitempty"`
+	IsNodeIdentity bool              `json:"essential,omitempty"`
 	// Listed tells a client that lists or watches one name from one that gets it.
 	Listed bool `json:"listed,omitempty"`
 	// Unread marks the record of an object that its client has created or deleted, and has not asked about since.

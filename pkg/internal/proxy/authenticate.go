@@ -38,6 +38,7 @@ func (x *exchange) lookUpIdentity() {
 func (x *exchange) setIdentity(who identity.Identity, pod types.UID) {
 	x.Identity, x.User, x.IsNodeIdentity, x.Pod = who.ID, who.Name, who.IsNodeIdentity, pod
 	x.IsThisNode = who.IsNodeIdentity && x.proxy.IsThisNode(who)
+	x.Component = x.proxy.ComponentOf(&x.Call)
 }
 
 func (x *exchange) known() bool { return x.Identity != "" }

@@ -44,7 +44,8 @@ type Options struct {
 	ResumeLists bool
 	Resumer     Resumer
 
-	IsThisNode func(identity.Identity) bool
+	IsThisNode  func(identity.Identity) bool
+	ComponentOf func(*request.Call) request.Component
 	// IsCritical picks, among the node's own identities, the callers whose answers are worth any memory that they take.
 	IsCritical func(*request.Call) bool
 	// WarnedUserAgents get a Warning header with each read from the cache during an outage.

@@ -68,7 +68,7 @@ func (n *Node) addKubelet(t testing.TB) {
 		args = append(args, "--node-labels="+kubeProxyLabel+"=true")
 	}
 	args = append(args, n.options.KubeletArgs...)
-	n.addService(Kubelet, "kubelet --config="+kubeletConfigFile+" "+kubeconfigs, args, provisionedFile, containerdSocket)
+	n.addService(Kubelet, n.program(t, Kubelet)+" --config="+kubeletConfigFile+" "+kubeconfigs, args, provisionedFile, containerdSocket)
 	if n.options.Systemd {
 		n.writeKubeadmDropIn(t, kubeconfigs, args)
 	}

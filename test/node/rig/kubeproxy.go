@@ -32,7 +32,7 @@ const (
 
 // In both ways of running kube-proxy, the zeros keep it from tuning the host's connection tracking.
 const (
-	kubeProxyCommand = `kube-proxy --v=2 --oom-score-adj=0 --conntrack-max-per-core=0
+	kubeProxyFlags = `--v=2 --oom-score-adj=0 --conntrack-max-per-core=0
 		--conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0`
 
 	kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
@@ -81,8 +81,8 @@ func (n *Node) addKubeProxy(t testing.TB) {
 	}
 	token := c.Token(t, "kube-proxy", "system:node-proxier")
 	n.WriteFile(t, kubeProxyKubeconfig, c.TokenKubeconfig(t, token))
-	command := fmt.Sprintf("%s --cluster-cidr=%s --kubeconfig=%s --proxy-mode=%s",
-		kubeProxyCommand, c.plan.podCIDR, n.route(kubeProxyKubeconfig), cmp.Or(n.options.ProxyMode, IPTables))
+	command := fmt.Sprintf("%s %s --cluster-cidr=%s --kubeconfig=%s --proxy-mode=%s",
+		n.program(t, KubeProxy), kubeProxyFlags, c.plan.podCIDR, n.route(kubeProxyKubeconfig), cmp.Or(n.options.ProxyMode, IPTables))
 	n.addService(KubeProxy, command, n.options.KubeProxyArgs, provisionedFile)
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -34,6 +35,9 @@ type NodeOptions struct {
 	KubeProxyDaemonSet bool
 	KubeProxyArgs      []string
 	ProxyMode          ProxyMode
+
+	// Kubelite runs kubelet and a plain kube-proxy under the name kubelite, as MicroK8s does.
+	Kubelite bool
 
 	// NetworkAgent leaves the node with no pod network until something writes a CNI configuration into AgentCNIDir,
 	// which a reboot empties. PodSubnet gives the addresses to use.
@@ -99,6 +103,18 @@ func (c *Cluster) AddNode(t testing.TB, name string, options NodeOptions) *Node 
 		n.AwaitReady(t, corev1.ConditionTrue)
 	}
 	return n
+}
+
+// program returns the command that starts a component. Its name is also the component's user agent.
+func (n *Node) program(t testing.TB, component Component) string {
+	t.Helper()
+	if !n.options.Kubelite {
+		return string(component)
+	}
+	link := "/var/lib/kubelite/" + string(component) + "/kubelite"
+	Must(t, os.MkdirAll(filepath.Dir(n.Path(link)), 0o755))
+	Must(t, os.Symlink("/usr/bin/"+string(component), n.Path(link)))
+	return link
 }
 
 // Boot powers the node on and returns as its components start.

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/outbox"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/repair"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/component"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/noop"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
@@ -32,7 +33,8 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		ResumeLists:     d.Config.ResumeLists,
 		Resumer:         &repair.Resumer{Cache: d.Cache, Client: d.Client},
 		IsThisNode:      d.isThisNode,
-		IsCritical:      func(call *request.Call) bool { return call.IsThisNode && call.UserAgent == "kubelet" },
+		ComponentOf:     component.NewRecognizer(d.Store, d.NodeName).Of,
+		IsCritical:      func(call *request.Call) bool { return call.IsThisNode && call.Is(request.Kubelet) },
 		// Other clients would write the warning to their logs at each request.
 		WarnedUserAgents: []string{"kubectl"},
 		Metrics:          d.metrics, Log: d.Log, Stopping: ctx,

@@ -78,7 +78,7 @@ const (
 )
 
 // isReadForPod reports whether the entry is one object that kubelet has read, which it may have done to start a pod.
-func isReadForPod(e cache.Entry) bool { return e.Single && !e.Unread && e.Client.UserAgent == "kubelet" }
+func isReadForPod(e cache.Entry) bool { return e.Single && !e.Unread && e.Client.Is(request.Kubelet) }
 
 func (c *Controller) isUnused(u usage, e cache.Entry) bool {
 	resource := e.Key.Query.Resource

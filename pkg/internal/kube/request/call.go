@@ -24,6 +24,8 @@ type Call struct {
 	// IsNodeIdentity is set for the node's own programs, and IsThisNode for the identity that kubelet has.
 	IsNodeIdentity, IsThisNode bool
 	HasCertificate             bool
+	// Component is set if the caller has been recognized as one, whatever its user agent.
+	Component Component
 	// Pod is the pod that the caller's token is bound to, if any.
 	Pod types.UID
 
@@ -34,6 +36,9 @@ type Call struct {
 	// Rehearsal is set when holdfast check only asks what the answer would be, so nothing may be changed.
 	Rehearsal bool
 }
+
+// Is reports whether the caller seems to be the component. That is no proof without its identity.
+func (c *Call) Is(component Component) bool { return component.Matches(c.UserAgent, c.Component) }
 
 // ContentType returns that of the request's body.
 func (c *Call) ContentType() string { return c.HTTP.Header.Get("Content-Type") }

@@ -135,7 +135,7 @@ func (r *run) node() (workload.Node, bool) {
 		who, _ := r.Identities.Node()
 		return workload.Node{View: cache.Entry{Client: cache.Client{Identity: who.ID}.InBackground()}}, false
 	}
-	kubelets := slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.UserAgent == "kubelet" })
+	kubelets := slices.IndexFunc(nodes, func(n workload.Node) bool { return n.View.Client.Is(request.Kubelet) })
 	node := nodes[max(0, kubelets)]
 	r.showHeld(node.Pods)
 	node.Pods = slices.DeleteFunc(node.Pods, func(pod *corev1.Pod) bool {

@@ -33,7 +33,7 @@ func (r *run) checkKubeProxy() cache.Client {
 	var latest *cache.Entry
 	for i, e := range r.entries {
 		// An identity whose name is unknown has no credential that is still valid.
-		if e.Client.UserAgent != "kube-proxy" || r.Identities.Name(e.Key.Identity) == e.Key.Identity {
+		if !e.Client.Is(request.KubeProxy) || r.Identities.Name(e.Key.Identity) == e.Key.Identity {
 			continue
 		}
 		// Any pod can send that user agent, so a node identity comes first, and then the most recently used.

@@ -64,7 +64,7 @@ func (h *Holder) forgetObject(object *trackedObject) {
 // kubelet.
 func (h *Holder) Retains(call *request.Call) bool {
 	query := call.Query
-	return !h.options.Off && call.IsThisNode && call.UserAgent == "kubelet" && !call.Impersonated &&
+	return !h.options.Off && call.IsThisNode && call.Is(request.Kubelet) && !call.Impersonated &&
 		query.Form == request.Whole && query.Namespace != "" && query.Name != "" && kinds[query.Resource] != ""
 }
 

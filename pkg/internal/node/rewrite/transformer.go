@@ -30,7 +30,7 @@ func (r *Rewriter) For(call *request.Call) *Transformer {
 	}
 	// A caller that upstream has answered but not yet named may be kubelet. The rewrites disclose nothing, so it is
 	// safer to show them than to let kubelet see the originals.
-	isKubelet := call.UserAgent == "kubelet" && (call.IsThisNode || call.Identity == "")
+	isKubelet := call.Is(request.Kubelet) && (call.IsThisNode || call.Identity == "")
 	var rules []*Rule
 	for i := range r.rules {
 		rule := &r.rules[i]

@@ -36,9 +36,10 @@ type Record struct {
 // Request is one request of a start, and how upstream answered it.
 type Request struct {
 	request.Saved
-	Identity       string `json:"identity"`
-	User           string `json:"user"`
-	IsNodeIdentity bool   `json:"essential,omitempty"`
+	Identity       string            `json:"identity"`
+	User           string            `json:"user"`
+	IsNodeIdentity bool              `json:"essential,omitempty"`
+	Component      request.Component `json:"component,omitempty"`
 
 	Verb        request.Verb  `json:"verb"`
 	Query       request.Query `json:"query"`
@@ -72,7 +73,9 @@ func (r Record) Watches() bool {
 }
 
 // ByNodeProgram reports whether the request is kubelet's or kube-proxy's, on which every pod depends.
-func (q Request) ByNodeProgram() bool { return q.UserAgent == "kubelet" || q.UserAgent == "kube-proxy" }
+func (q Request) ByNodeProgram() bool {
+	return request.Kubelet.Matches(q.UserAgent, q.Component) || request.KubeProxy.Matches(q.UserAgent, q.Component)
+}
 
 // TokenUser returns the user name of the service account for which the request fetched a token, or "".
 func (q Request) TokenUser() string {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,7 +44,7 @@ const (
 
 // IsInteractive recognizes the user agents that people run by hand, and that do not start again after a reboot.
 func IsInteractive(userAgent string) bool {
-	return slices.Contains([]string{"kubectl", "helm", "holdfast-install"}, userAgent)
+	return slices.Contains([]string{"kubectl", "helm", "holdfast-install"}, strings.ToLower(userAgent))
 }
 
 // Options configure a Recorder.

@@ -79,7 +79,8 @@ func newRequest(o request.Outcome, options Options) Request {
 	effect := effectOf(o, options.BootID)
 	q := Request{
 		Saved: request.Save(o.Info, o.HTTP), Identity: o.Identity, User: o.User, IsNodeIdentity: o.IsNodeIdentity,
-		Verb: o.Verb, Query: o.Query, Subresource: o.Subresource, Code: o.Code, At: time.Now(), Effect: effect,
+		Component: o.Component, Verb: o.Verb, Query: o.Query, Subresource: o.Subresource, Code: o.Code, At: time.Now(),
+		Effect: effect,
 	}
 	switch {
 	case effect == "" && o.Verb == request.Create:

@@ -66,7 +66,7 @@ func PodList(c *cache.Cache, nodeName string) (list cache.Entry, found bool) {
 	for _, e := range c.EntriesOf(Pods) {
 		name, listsPods := NodeNameOf(e.Key.Query)
 		if listsPods && name == nodeName && e.Stored && e.Client.IsNodeIdentity &&
-			(!found || e.Client.UserAgent == "kubelet") {
+			(!found || e.Client.Is(request.Kubelet)) {
 			list, found = e, true
 		}
 	}
