@@ -65,14 +65,16 @@ func TestRewrittenWatchOfKubeProxysConfigMap(t *testing.T) {
 	for _, mediaType := range encodings {
 		kubelet := f.node.accepting(mediaType)
 		from := query(watching(path, kubelet.warm(path).rv()), "allowWatchBookmarks", "true")
-		shown := kubelet.watch(from)
+		shown, overWebSocket := kubelet.watch(from), kubelet.watchOverWebSocket(from)
 		// Neither kubelet's name nor its certificate is enough alone.
 		others := []*stream{f.node.named("kubectl/v1").watch(from), f.operator.named("kubelet/v1.34.3").watch(from)}
 
 		rv := write(http.MethodPost, configMaps, large)
-		wantRewritten(shown.want(watch.Added, "kube-proxy").Object)
-		if bookmark := shown.next(); bookmark.Type != watch.Bookmark || bookmark.Object.GetResourceVersion() != rv {
-			t.Fatalf("want a bookmark at %s, got %v", rv, bookmark)
+		for _, s := range []*stream{shown, overWebSocket} {
+			wantRewritten(s.want(watch.Added, "kube-proxy").Object)
+			if bookmark := s.next(); bookmark.Type != watch.Bookmark || bookmark.Object.GetResourceVersion() != rv {
+				t.Fatalf("want a bookmark at %s, got %v", rv, bookmark)
+			}
 		}
 		for _, other := range others {
 			wantTrue(other.want(watch.Added, "kube-proxy").Object)

@@ -63,11 +63,13 @@ type Proxy struct {
 	reverseProxy *httputil.ReverseProxy
 	limiter      *limiter
 	loading      [callerClasses]*semaphore.Weighted
+	webSockets   *semaphore.Weighted
 }
 
 // New returns a Proxy.
 func New(options Options) *Proxy {
 	p := &Proxy{Options: options, reverseProxy: newReverseProxy(options.Log), limiter: newLimiter()}
+	p.webSockets = semaphore.NewWeighted(allWebSockets)
 	for class := range p.loading {
 		p.loading[class] = semaphore.NewWeighted(maxLoading)
 	}
@@ -76,7 +78,7 @@ func New(options Options) *Proxy {
 
 // ServeHTTP is the pipeline. Each step has a file of its name.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if p.divert(w, r) {
+	if p.serveWebSocket(w, r) || p.divert(w, r) {
 		return
 	}
 	x := p.parse(w, r)

@@ -23,6 +23,9 @@ import (
 // gzipAbove is the API server's own threshold.
 const gzipAbove = 128 << 10
 
+// sourceHeader marks an answer from the cache.
+const sourceHeader = "X-Holdfast-Source"
+
 // respond is the only place where a response is written. After an error, nothing has been sent or cutShort is set.
 func (x *exchange) respond(a *answer) (err error) {
 	out := &bodyWriter{x: x, a: a}
@@ -84,7 +87,7 @@ func (x *exchange) writeHeader(a *answer, contentType string) {
 }
 
 func (x *exchange) markCached(header http.Header, age time.Duration) {
-	header.Set("X-Holdfast-Source", "cache")
+	header.Set(sourceHeader, "cache")
 	header.Set("Age", strconv.FormatInt(int64(age.Seconds()), 10))
 	header.Set("Cache-Control", "no-cache, private")
 	if x.outage != nil && x.Verb.IsRead() && slices.Contains(x.proxy.WarnedUserAgents, x.UserAgent) {

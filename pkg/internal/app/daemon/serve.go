@@ -164,7 +164,7 @@ func (d *daemon) serve(ctx context.Context) error {
 		err = d.awaitEnd(ctx, failed)
 	}
 	d.Log.Info("stopping")
-	shutDown(ctx, endpoints)
+	d.shutDown(ctx, endpoints)
 	return err
 }
 
@@ -188,7 +188,7 @@ func (d *daemon) awaitEnd(ctx context.Context, failed <-chan error) error {
 	}
 }
 
-func shutDown(ctx context.Context, endpoints []endpoint) {
+func (d *daemon) shutDown(ctx context.Context, endpoints []endpoint) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainFor)
 	defer cancel()
 	var group sync.WaitGroup
@@ -200,4 +200,5 @@ func shutDown(ctx context.Context, endpoints []endpoint) {
 		})
 	}
 	group.Wait()
+	d.proxy.AwaitWebSockets(ctx)
 }

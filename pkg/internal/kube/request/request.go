@@ -50,7 +50,8 @@ type Info struct {
 	UserAgent string
 	// Gzip is set if the client accepts a compressed response.
 	Gzip bool
-	// Upgrade is set if the client asks to switch protocols, as exec, attach and port-forward do.
+	// Upgrade is set if the client asks to switch protocols, as exec, attach and port-forward do. A watch over a
+	// WebSocket is parsed as the plain one that ParseWebSocketWatch gives.
 	Upgrade      bool
 	Impersonated bool
 	// Invalid, if set, is the error with which the API server would refuse the request.
