@@ -3,6 +3,7 @@ package cache
 import (
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/history"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
@@ -11,25 +12,42 @@ type event struct {
 	// previous is the version that the watch had reached before this event, or zero if that is unknown.
 	previous, rv wire.RV
 	key          string
-	item         wire.Item
-	deleted      bool
-	// deletedBytes is the size of an object that was deleted.
-	deletedBytes int
+	eventType    wire.EventType
+	// item is the event's object. For a deletion, that is its last state.
+	item wire.Item
 	// isWholeView is set in a watch of one object, where each event gives the view's whole state.
 	isWholeView bool
 	at          time.Time
 }
 
+func (e *event) deleted() bool { return e.eventType == wire.Deleted }
+
 func (e *event) apply(t *viewTx) error {
 	// The store keeps the change until it commits, which may be minutes away, and dropped does not need the item.
 	defer func() { e.item = wire.Item{} }()
 	if e.isWholeView {
-		return t.applyRecord(record{key: e.key, item: e.item, absent: e.deleted, rv: e.rv, at: e.at})
+		return t.applyAsRecord(*e)
 	}
 	return t.applyEvent(*e)
 }
 
 func (e *event) dropped(v *view) { v.markBehind(e.rv) }
+
+// applyAsRecord applies an event that gives the view's whole state, and so needs no earlier one.
+func (t *viewTx) applyAsRecord(e event) error {
+	r := record{key: e.key, absent: e.deleted(), rv: e.rv, at: e.at}
+	if !r.absent {
+		r.item = e.item
+	}
+	base := t.snapshot
+	if err := t.applyRecord(r); err != nil {
+		return err
+	}
+	if t.changed && base.isOrdered() && e.previous != 0 && e.previous <= base.RV && base.RV < e.rv {
+		t.addToHistory(base, e, wire.Item{})
+	}
+	return nil
+}
 
 // applyEvent applies an event when its previous RV <= the view's RV < its own RV.
 func (t *viewTx) applyEvent(e event) error {
@@ -51,19 +69,44 @@ func (t *viewTx) applyEvent(e event) error {
 	next := *base
 	next.RV, next.Confirmed = e.rv, e.at
 	if e.key != "" {
-		next.Since = e.rv
+		next.Since, next.Earlier = e.rv, nil
 		t.view.revision++
+		var replaced wire.Item
+		if e.eventType == wire.Modified {
+			replaced, _, _ = base.Items.Get(t.tx, e.key)
+			replaced = replaced.Clone()
+		}
 		if err := t.writeEvent(&next.Items, e); err != nil {
 			return err
 		}
+		t.addToHistory(base, e, replaced)
 	}
 	t.set(next)
 	return nil
 }
 
+// addToHistory keeps an event that continues base. It is upstream's whether or not the transaction commits. The lock
+// keeps it from coming after an erasure or a denial.
+func (t *viewTx) addToHistory(base *snapshot, e event, replaced wire.Item) {
+	// The watch vouches that there was no event after its previous version, even if a list has moved Since past that.
+	since := min(base.Since, e.previous)
+	for _, earlier := range base.Earlier {
+		if earlier.has(e.previous) {
+			since = earlier.Since
+		}
+	}
+	v := t.view
+	v.update(func(*family) {
+		if v.epoch == t.epoch && v.use.Denied == "" {
+			kept := history.Event{Type: e.eventType, RV: e.rv, Key: e.key, Item: e.item, Previous: replaced}
+			t.catalog.history.Add(v, since, kept)
+		}
+	})
+}
+
 func (t *viewTx) makeRoomForEvent(e event) (fits bool, err error) {
 	size := t.snapshot.bytes() + int64(len(e.item.Raw))
-	if len(e.item.Raw) == 0 || t.hasRoom(size, PriorityPod) {
+	if e.key == "" || e.deleted() || t.hasRoom(size, PriorityPod) {
 		return true, nil
 	}
 	old, _, _ := t.snapshot.Items.Get(t.tx, e.key)
@@ -71,7 +114,7 @@ func (t *viewTx) makeRoomForEvent(e event) (fits bool, err error) {
 }
 
 func (t *viewTx) writeEvent(items *itemSet, e event) error {
-	if !e.deleted {
+	if !e.deleted() {
 		t.commitSoon()
 		return items.put(t.tx, e.key, e.item)
 	}
@@ -90,8 +133,12 @@ func (t *viewTx) bufferEvent(e event) {
 		} else if e.previous != 0 {
 			t.buffer.add(v, e)
 		}
-		v.deletedBytes += int64(e.deletedBytes)
-		f.setState(v, v.state.missed(e.rv).shrunk(int64(e.deletedBytes)))
+		var deletedBytes int64
+		if e.deleted() {
+			deletedBytes = int64(len(e.item.Raw))
+		}
+		v.deletedBytes += deletedBytes
+		f.setState(v, v.state.missed(e.rv).shrunk(deletedBytes))
 	})
 }
 

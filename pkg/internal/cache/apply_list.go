@@ -285,8 +285,18 @@ func (m *listMerge) replace(t *viewTx, end listEnd) (err error) {
 	if err != nil {
 		return err
 	}
-	if base != nil && base.RV == end.rv && end.rv != 0 && !base.Superseded && !base.Approximate {
+	unchanged := base.isOrdered() && !m.staging && len(gone)+len(m.changed) == 0
+	switch {
+	case unchanged && base.RV == end.rv:
+		next.Since, next.Earlier = base.Since, base.Earlier
+	case unchanged && end.rv != 0:
+		next.Earlier = base.spans()
+	case base.isOrdered() && base.RV == end.rv:
 		next.Since = base.Since
+	}
+	if !unchanged {
+		// The events no longer lead up to the snapshot.
+		t.catalog.history.Forget(m.view)
 	}
 	if base == nil || len(gone) > 0 {
 		t.tx.Urgent()

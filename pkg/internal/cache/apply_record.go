@@ -104,7 +104,7 @@ func (r *record) advance(s *snapshot) {
 		s.RV, s.Superseded = 0, false
 	}
 	s.RV = max(s.RV, r.rv)
-	s.Since, s.Approximate = s.RV, r.approximate
+	s.Since, s.Earlier, s.Approximate = s.RV, nil, r.approximate
 }
 
 func (t *viewTx) writeRecord(s *snapshot, r record) error {

@@ -22,7 +22,7 @@ func TestAChangeThatFailsIsAGapInItsOwnViewOnly(t *testing.T) {
 
 	resume := f.pauseWriter()
 	f.must(own.Record(one.at(11).event(wire.Modified)))
-	f.applier.enqueue(own.view, failingChange{&event{previous: 11, rv: 12, key: one.key, deleted: true}}, 0)
+	f.applier.enqueue(own.view, failingChange{&event{previous: 11, rv: 12, key: one.key, eventType: wire.Deleted}}, 0)
 	f.must(other.Record(one.at(11).event(wire.Modified)))
 	resume()
 

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/history"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
@@ -84,7 +85,7 @@ func New(s *store.Store, maxFileSize int64, policy Policy, log *slog.Logger) *Ca
 	c.collector = newListReqCollector(s, &c.clock, &c.policy, log)
 	c.catalog = &catalog{
 		store: s, mapper: c.restMapper, collector: c.collector, quota: c.quota,
-		buffer: buffer, clock: &c.clock, policy: &c.policy,
+		buffer: buffer, history: history.New[*view](maxHistoryBytes), clock: &c.clock, policy: &c.policy,
 	}
 	c.applier = &applier{catalog: c.catalog, buffer: buffer, log: log}
 	c.denials = denials{catalog: c.catalog}

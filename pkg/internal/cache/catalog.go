@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache/history"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
@@ -19,6 +20,7 @@ type catalog struct {
 	collector *listReqCollector
 	quota     *quota
 	buffer    *eventBuffer
+	history   *history.History[*view]
 	clock     *onlineClock
 	policy    *atomic.Pointer[Policy]
 
@@ -115,6 +117,9 @@ func (c *catalog) load(h header) {
 	}
 	v := f.add(h.Key.Query, h.Use)
 	f.publish(v, h.Snapshot)
+	for _, p := range h.Positions {
+		v.positions = append(v.positions, &p)
+	}
 	if h.Snapshot != nil && h.Snapshot.Superseded {
 		f.setState(v, v.state.relistRequired())
 	}

@@ -60,6 +60,7 @@ func (d denials) set(f *family, v *view, reason string) {
 		return
 	}
 	v.use.Denied = reason
+	d.catalog.history.Forget(v)
 	d.catalog.store.EnqueueWithRetry(saveHeader{view: v, urgent: true})
 	if reason == "" && v.state.isStale() {
 		// A denied view is not repaired, so the earlier request was ignored.

@@ -128,6 +128,7 @@ func (f *family) requestRepair(v *view) { f.afterUnlock(func() { f.catalog.notif
 func (f *family) empty(v *view) {
 	old := v.stored
 	v.epoch++
+	f.catalog.history.Forget(v)
 	for list := range v.staged {
 		list.abandon()
 	}

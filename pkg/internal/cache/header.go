@@ -16,6 +16,8 @@ type header struct {
 	Snapshot *snapshot `json:"snapshot,omitempty"`
 	// Oversize means that the snapshot is out of date, because a newer one did not fit.
 	Oversize bool `json:"oversize,omitempty"`
+	// Positions are where its clients' latest lists and watches have left them.
+	Positions []keptPosition `json:"positions,omitempty"`
 }
 
 const headers store.Rows[header] = "views"
@@ -43,7 +45,9 @@ func (v *view) readSnapshot(tx *store.Tx) (*snapshot, error) {
 // writeHeader brings the view's row up to date when the transaction commits.
 func writeHeader(tx *store.Tx, v *view) {
 	var h *header
-	describe := func(_ *family, v *view) { h = &header{v.key, v.use, v.current(), v.state.oversize} }
+	describe := func(f *family, v *view) {
+		h = &header{v.key, v.use, v.current(), v.state.oversize, f.storedPositions(v)}
+	}
 	v.update(func(f *family) { describe(f, v) })
 	if h == nil {
 		// The view has been removed. Its row goes too, unless it now belongs to a newer view with the same key.

@@ -133,7 +133,7 @@ func (l *List) finish(rv wire.RV, head wire.ListHead) {
 	}
 	l.cache.AddRESTMapping(query.Resource, l.seen)
 	l.cache.raiseHighWater(query.Resource, rv)
-	if admitted := l.admit(); !admitted {
+	if admitted := l.admit(rv); !admitted {
 		l.Abandon()
 		return
 	}
@@ -141,7 +141,7 @@ func (l *List) finish(rv wire.RV, head wire.ListHead) {
 }
 
 // admit takes the complete list's claim. It fails if another list has taken that meanwhile, or the view is gone.
-func (l *List) admit() bool {
+func (l *List) admit(rv wire.RV) bool {
 	c, v := l.cache, l.merge.view
 	f := v.lock()
 	defer f.unlock()
@@ -155,6 +155,9 @@ func (l *List) admit() bool {
 		}
 	}
 	v.use.Listed = true
+	if l.needsClaim {
+		f.keepPlainPosition(v, watcherOf(l.client, v.key.Query), rv)
+	}
 	if v.needsRESTMapping(c.RESTMapping(v.key.Query.Resource)) {
 		f.requestRepair(v)
 	}

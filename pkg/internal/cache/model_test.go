@@ -16,7 +16,7 @@ import (
 // machine feeds the cache true answers, in any order and with any delay.
 type machine struct {
 	*fixture
-	history
+	etcdModel
 	queries []request.Query
 	lists   []*pagedList
 	watches []*laggingWatch
@@ -37,6 +37,8 @@ type laggingWatch struct {
 	query   request.Query
 	initial []wire.Event
 	at      wire.RV
+	// client is set for a watch from no version, and for one that resumes it.
+	client *watchingClient
 }
 
 type pendingGet struct {
@@ -51,13 +53,13 @@ func TestEveryAnswerIsTrueOfUpstreamsHistory(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		m := &machine{fixture: start(t, dir, 64<<20, Policy{ListConflict: KeepBoth}), history: history{now: 1}, floors: map[request.Query]wire.RV{}}
+		m := &machine{fixture: start(t, dir, 64<<20, Policy{ListConflict: KeepBoth}), etcdModel: etcdModel{now: 1}, floors: map[request.Query]wire.RV{}}
 		// Few queries in one run make their lists and watches collide.
 		choices := []request.Query{everything, inNamespace("a"), inTier("x"), named("a/one")}
 		m.queries = rapid.SliceOfNDistinct(rapid.SampledFrom(choices), 1, 3, request.Query.String).Draw(t, "queries")
 		actions := map[string]func(*rapid.T){
 			"write": m.write, "list": m.beginList, "page": m.nextPage, "watch": m.beginWatch, "event": m.deliver,
-			"get": m.beginGet, "answer": m.answerGet, "check": m.check, "disturb": m.disturb,
+			"get": m.beginGet, "answer": m.answerGet, "check": m.check, "disturb": m.disturb, "resume": m.resumeUpstream,
 			// A second name doubles an action's weight.
 			"another write": m.write, "another event": m.deliver,
 		}
@@ -142,7 +144,14 @@ func (m *machine) beginWatch(t *rapid.T) {
 	if options.WatchList {
 		w.initial = append(w.initial, bookmark(w.at, true))
 	}
-	t.Logf("watch %s at %d", w.query, w.at)
+	if options.AnyRV {
+		w.client = &watchingClient{query: w.query, objects: map[string]wire.RV{}}
+	}
+	m.open(t, w, options)
+}
+
+func (m *machine) open(t *rapid.T, w *laggingWatch, options request.Options) {
+	t.Logf("watch %s at %d, %+v", w.query, w.at, options)
 	w.Watch = m.BeginWatch(kubelet, w.query, options, wire.Protobuf, func() { t.Errorf("%s was sent a 410", w.query) })
 	m.watches = append(m.watches, w)
 }
@@ -166,6 +175,10 @@ func (m *machine) send(t *rapid.T, w *laggingWatch) bool {
 	}
 	t.Logf("%s: %s %v", w.query, e.Type, m.decode(e.Object.Item))
 	m.must(w.Record(e))
+	if w.client != nil && e.Type != wire.Bookmark {
+		o := m.decode(e.Object.Item)
+		w.client.take(sent{e.Type, o.key, o.rv})
+	}
 	return more
 }
 
@@ -224,8 +237,10 @@ func (m *machine) allQueries() []request.Query {
 }
 
 func (m *machine) check(t *rapid.T) {
+	m.checkClients(t)
 	for _, query := range m.allQueries() {
 		m.checkView(t, query)
+		m.checkResumptions(t, query)
 		got, err := m.read(kubelet, Read{Query: query, Get: query.Name != ""})
 		if errors.Is(err, errNeverStored) || errors.Is(err, errOutdated) {
 			if m.floors[query] != 0 && (query.Name == "" || !slices.Contains(m.queries, inTier("x"))) {

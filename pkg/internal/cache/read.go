@@ -56,6 +56,8 @@ type Answer struct {
 	Scan func(visit func(key []byte, item wire.Item) error) error
 	// Measure, if set, says what Scan is expected to give. Scan can still fail.
 	Measure *Measure
+
+	watch watchSource
 }
 
 // source is a view that may hold an answer, as one read transaction has it.
@@ -234,6 +236,7 @@ func (r *reading) newAnswer(s source, since wire.RV, scan func(func([]byte, wire
 	return &Answer{
 		Form: s.query().Form, RESTMapping: r.mapping, Encoding: s.Encoding,
 		Since: since, RV: s.RV, Columns: s.Columns, Confirmed: s.Confirmed, Scan: scan,
+		watch: watchSource{r, s, scan},
 	}
 }
 

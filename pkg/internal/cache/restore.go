@@ -29,6 +29,8 @@ func (c *Cache) forgetHistory(f *family, v *view) {
 	for _, w := range v.watches {
 		f.afterUnlock(w.expire)
 	}
+	c.catalog.history.Forget(v)
+	v.positions = nil
 	v.restore = &restoreMark{highWater: c.HighWater(v.key.Query.Resource)}
 	f.setState(v, v.state.wantingAtMost(0))
 }
@@ -39,6 +41,8 @@ type supersede struct{}
 func (supersede) apply(t *viewTx) error {
 	v := t.view
 	t.buffer.take(v)
+	// Events that were queued before the restore was noticed have been applied since.
+	t.catalog.history.Forget(v)
 	if t.snapshot == nil {
 		return nil
 	}

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -27,6 +28,8 @@ type view struct {
 	removed bool
 	watches []*Watch
 	restore *restoreMark
+	// positions has the oldest first.
+	positions []*keptPosition
 	// charged is what the quota counts for it. That follows from itemBytes, which is the size of its latest snapshot
 	// whether committed or not, and from the size of each list that is being staged for it.
 	charged   amount
@@ -52,7 +55,10 @@ type snapshot struct {
 	RV wire.RV `json:"rv,omitempty"`
 	// Since is the oldest version at which the items are known to have been the same.
 	Since wire.RV `json:"since,omitempty"`
-	Items itemSet `json:"items"`
+	// Earlier has older spans in which the items were also these. Lists found them unchanged, but an object may have
+	// come and gone between two spans.
+	Earlier []span  `json:"earlier,omitempty"`
+	Items   itemSet `json:"items"`
 	// Encoding is the one that the view's clients last used.
 	Encoding  wire.Encoding   `json:"encoding"`
 	Columns   json.RawMessage `json:"columns,omitempty"`
@@ -62,6 +68,36 @@ type snapshot struct {
 	// Superseded marks a snapshot from before an etcd restore. Its versions no longer compare with upstream's.
 	Superseded bool `json:"superseded,omitempty"`
 }
+
+// span is the versions from Since to RV.
+type span struct {
+	Since wire.RV `json:"since"`
+	RV    wire.RV `json:"rv"`
+}
+
+func (s span) has(rv wire.RV) bool { return s.Since <= rv && rv <= s.RV }
+
+// maxSpans bounds a snapshot's Earlier.
+const maxSpans = 4
+
+// spans returns Earlier for a later snapshot of the same items. The first always stays, because a watch that has seen
+// no event since is still there.
+func (s *snapshot) spans() []span {
+	spans := append(slices.Clone(s.Earlier), span{s.Since, s.RV})
+	if len(spans) > maxSpans {
+		return slices.Delete(spans, 1, 2)
+	}
+	return spans
+}
+
+// heldSameItemsAt reports whether the query is known to have given these very items at that version.
+func (s *snapshot) heldSameItemsAt(rv wire.RV) bool {
+	has := func(in span) bool { return in.has(rv) }
+	return rv != 0 && (has(span{s.Since, s.RV}) || slices.ContainsFunc(s.Earlier, has))
+}
+
+// isOrdered reports whether there is a snapshot, with an exact version that compares with upstream's.
+func (s *snapshot) isOrdered() bool { return s != nil && s.RV != 0 && !s.Superseded && !s.Approximate }
 
 func (s *snapshot) bytes() int64 {
 	if s == nil {

@@ -23,6 +23,8 @@ type Watch struct {
 	initial *List
 	columns []byte
 	single  bool
+	// tracker is nil for Holdfast's own watch.
+	tracker *positionTracker
 }
 
 // BeginWatch returns nil if the watch is not to be recorded. expire is called if the watch's client must be sent a 410.
@@ -52,6 +54,7 @@ func (c *Cache) BeginWatch(
 		w.claim.watches++
 	}
 	v.watches, v.use.Listed = append(v.watches, w), true
+	w.tracker = f.trackPosition(v, client, options)
 	if options.WatchList {
 		w.initial = c.newList(v, encoding)
 		w.initial.client = client
@@ -78,6 +81,7 @@ func (w *Watch) Close() {
 	f := v.lock()
 	defer f.unlock()
 	v.watches = slices.DeleteFunc(v.watches, func(other *Watch) bool { return other == w })
+	w.tracker.close(f)
 	f.touch(v)
 	if w.claim != nil {
 		w.claim.watches--
@@ -106,7 +110,8 @@ func (w *Watch) Record(e wire.Event) error {
 	if meta.RV == 0 {
 		return wire.ErrMalformed
 	}
-	recorded := &event{previous: w.Position(), rv: meta.RV, deleted: e.Type == wire.Deleted, at: time.Now()}
+	recorded := &event{previous: w.Position(), rv: meta.RV, eventType: e.Type, at: time.Now()}
+	w.follow(e.Type, meta)
 	if recorded.previous != 0 {
 		w.position.Store(uint64(max(recorded.previous, meta.RV)))
 	} else if e.Type == wire.Bookmark {
@@ -118,16 +123,17 @@ func (w *Watch) Record(e wire.Event) error {
 	}
 	if e.Type != wire.Bookmark {
 		seen.Scope = scopeOf(meta.Namespace)
-		recorded.key, recorded.item.Encoding = meta.Key(), item.Encoding
+		recorded.key, recorded.item = meta.Key(), item.Clone()
 		recorded.isWholeView = w.single && meta.Namespace == query.Namespace && !query.Form.IsTable()
-		if recorded.deleted {
-			recorded.deletedBytes = len(item.Raw)
-		} else {
-			recorded.item = item.Clone()
-		}
 	}
 	w.enqueue(recorded, seen)
 	return nil
+}
+
+func (w *Watch) follow(eventType wire.EventType, meta wire.Meta) {
+	if w.tracker != nil {
+		w.view.update(func(*family) { w.tracker.follow(eventType, meta.Key(), meta.RV) })
+	}
 }
 
 // unwrap returns the item to store, and the one that holds its metadata. The two differ in a Table.
@@ -166,6 +172,7 @@ func (w *Watch) recordInitial(e wire.Event, meta wire.Meta, item, metadata wire.
 		w.initial.finish(meta.RV, wire.ListHead{Columns: w.columns})
 		w.initial = nil
 		w.position.Store(uint64(meta.RV))
+		w.follow(e.Type, meta)
 	}
 	return nil
 }

@@ -4,14 +4,12 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
-	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 )
 
 // answerOffline is the source for requests that the link has failed. It asks the offline handlers, then the cache, and
@@ -130,52 +128,4 @@ func (x *exchange) storedResponse() error {
 		return err
 	}
 	return x.deliver(responseAnswer(response))
-}
-
-const errNoHistory wire.ExpiredError = "the cache has passed this resourceVersion and keeps no events; list again"
-
-// holdWatch sends the objects if the client wants them, and then keeps the watch open until upstream is back.
-func (x *exchange) holdWatch() error {
-	online := x.proxy.Pool.Online()
-	read := cache.Read{Query: x.Query}
-	if x.WatchList {
-		read.NotOlderThan = x.RV
-	}
-	events := &wire.Stream{Stop: x.stop, Objects: x.storedItems}
-	missedEvents := false
-	err := x.deliver(x.storedAnswer(read, func(stored *cache.Answer, begin render.Begin) error {
-		format, err := render.Watch(x.Info, stored, begin)
-		events.Encoding, events.Reached = format.Encoding, stored.RV
-		missedEvents = !x.WantsInitialEvents() && x.RV != 0 && x.RV < stored.Since
-		return err
-	}))
-	if err != nil {
-		return err
-	}
-	if missedEvents {
-		return errNoHistory
-	}
-	events.Run = func(func(wire.Frame) error) error {
-		var timeout <-chan time.Time
-		if x.Timeout > 0 {
-			timeout = time.After(x.Timeout)
-		}
-		select {
-		case <-online:
-		case <-timeout:
-		case <-x.context().Done():
-		}
-		return nil
-	}
-	return x.deliver(&answer{source: fromCache, code: http.StatusOK, events: events})
-}
-
-func (x *exchange) storedItems(visit func(wire.Item) error) error {
-	err := x.proxy.Cache.Read(x.client(), cache.Read{Query: x.Query}, func(stored *cache.Answer) error {
-		return stored.Scan(func(_ []byte, item wire.Item) error { return visit(item) })
-	})
-	if err != nil {
-		return wire.ErrExpired
-	}
-	return nil
 }

@@ -10,14 +10,22 @@ import (
 func Event(
 	info *request.Info, answer *cache.Answer, format request.Format, eventType wire.EventType, stored wire.Item,
 ) ([]byte, error) {
+	event, err := ParsedEvent(info, answer, format, eventType, stored)
+	if err != nil {
+		return nil, err
+	}
+	return event.Append(nil), nil
+}
+
+// ParsedEvent is Event before it is framed. It reads nothing from the cache, so it may be called after the read.
+func ParsedEvent(
+	info *request.Info, answer *cache.Answer, format request.Format, eventType wire.EventType, stored wire.Item,
+) (wire.Event, error) {
 	r := renderer{info: info, answer: answer, format: format}
 	item, err := r.item(stored)
 	if err != nil {
-		return nil, err
+		return wire.Event{}, err
 	}
 	object, err := r.object(item)
-	if err != nil {
-		return nil, err
-	}
-	return wire.Event{Type: eventType, Object: object}.Append(nil), nil
+	return wire.Event{Type: eventType, Object: object}, err
 }

@@ -42,7 +42,7 @@ func (w *watch) run(options request.Options, send func(wire.Frame) error) error 
 	w.open(options)
 	var sending sync.Mutex
 	var sender sync.WaitGroup
-	sender.Go(func() {
+	sendLocal := func() {
 		for local := range w.queue {
 			frame, err := w.frameOf(wire.Modified, local)
 			if err == nil {
@@ -54,12 +54,24 @@ func (w *watch) run(options request.Options, send func(wire.Frame) error) error 
 				w.stream.Stop(wire.ErrExpired)
 			}
 		}
-	})
+	}
+	// The cache first sends the events that the client has missed, and then an empty frame. A local version must wait
+	// for that, or a client that resumed from it would pass over them.
+	replaying := w.offline
+	if !replaying {
+		sender.Go(sendLocal)
+	}
 	defer sender.Wait()
 	defer w.close()
 	return w.stream.Run(func(frame wire.Frame) error {
 		sending.Lock()
 		defer sending.Unlock()
+		if replaying {
+			if replaying = frame.Event.Type != ""; !replaying {
+				sender.Go(sendLocal)
+			}
+			return send(frame)
+		}
 		frame, err := w.correct(frame)
 		if err != nil {
 			return err

@@ -9,8 +9,8 @@ import (
 
 var modelKeys = []string{"a/one", "a/two", "b/one"}
 
-// history is a model of etcd that never compacts.
-type history struct {
+// etcdModel is a model of etcd that never compacts.
+type etcdModel struct {
 	now     wire.RV
 	changes []revision
 }
@@ -27,7 +27,7 @@ func selects(query request.Query, o object) bool {
 }
 
 // at returns what a list gives at a version.
-func (h *history) at(query request.Query, rv wire.RV) []object {
+func (h *etcdModel) at(query request.Query, rv wire.RV) []object {
 	var objects []object
 	for _, key := range modelKeys {
 		last := revision{deleted: true}
@@ -44,7 +44,7 @@ func (h *history) at(query request.Query, rv wire.RV) []object {
 }
 
 // eventAfter returns what a watch at that version is sent next.
-func (h *history) eventAfter(query request.Query, rv wire.RV) (wire.Event, wire.RV, bool) {
+func (h *etcdModel) eventAfter(query request.Query, rv wire.RV) (wire.Event, wire.RV, bool) {
 	for _, c := range h.changes {
 		if c.rv <= rv {
 			continue
@@ -64,7 +64,7 @@ func (h *history) eventAfter(query request.Query, rv wire.RV) (wire.Event, wire.
 }
 
 // heldFrom reports whether the query gave those objects at rv or at any later version.
-func (h *history) heldFrom(query request.Query, rv wire.RV, objects []object) bool {
+func (h *etcdModel) heldFrom(query request.Query, rv wire.RV, objects []object) bool {
 	for ; rv <= h.now; rv++ {
 		if slices.Equal(h.at(query, rv), objects) {
 			return true
