@@ -28,9 +28,10 @@ adminListen: 127.0.0.1:10267
 
 # refuse stores one list for each client and resource; keep-both stores up to 16.
 listConflict: refuse
-# For example: [{name: kubectl, listConflict: keep-both}]
+# For example: [{name: traefik, listConflict: keep-both}]
 clients: []
-# For example: [payments.example.com]. Pods that need what is listed here do not start offline.
+# Resources, named as for kubectl get, such as [payments.example.com]. Pods that
+# need what is listed here do not start offline.
 neverStore: []
 # Leases that can be renewed offline, such as [shop/till, "shop/printer-*"]. Every
 # candidate for them must run on this node, or an outage gives two leaders.

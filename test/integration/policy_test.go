@@ -59,7 +59,12 @@ func TestCachePolicyFromItsCRDToItsRemoval(t *testing.T) {
 
 	f.direct.patch("/api/v1/nodes/"+f.ns, `{"metadata":{"labels":{"example.com/site":"shop"}}}`).want(http.StatusOK)
 	f.awaitCount(cachePolicy, "selected", 1)
-	f.direct.patch(example, `{"spec":{"neverStore":["secrets","events"]}}`).want(http.StatusOK)
+	wantWords(t, f.ask("check").stdout, `CachePolicy shops: spec.neverStore: "payments.example.com" matches no resource`)
+	f.direct.patch(example, `{"spec":{"nodeSelector":{"matchExpressions":[{"key":"a","operator":"In"}]}}}`).want(http.StatusOK)
+	f.awaitCount(cachePolicy, "selected", 0)
+	wantWords(t, f.ask("check").stdout, "CachePolicy shops: spec.nodeSelector: it is not valid")
+	f.direct.patch(example, `{"spec":{"nodeSelector":{"matchExpressions":null}}}`).want(http.StatusOK)
+	f.direct.patch(example, `{"spec":{"neverStore":["secret","events"]}}`).want(http.StatusOK)
 	f.awaitCount(cachePolicy, "neverStore", 2)
 	f.wantPolicyInForce()
 

@@ -49,7 +49,8 @@ type mappingRow struct {
 // restMapper learns kinds and scopes from upstream's answers, and never guesses them. Mappings seldom change, so
 // requests nearly always take only its read lock.
 type restMapper struct {
-	table *store.Table[mappingRow]
+	table     *store.Table[mappingRow]
+	discovery *recordedDiscovery
 
 	mu       sync.RWMutex
 	mappings map[request.Resource]RESTMapping
@@ -57,6 +58,7 @@ type restMapper struct {
 
 func loadRESTMapper(s *store.Store) *restMapper {
 	m := &restMapper{table: store.NewTable[mappingRow](s, "shapes"), mappings: map[request.Resource]RESTMapping{}}
+	m.discovery = loadDiscovery(s)
 	m.table.Load(func(_ string, row mappingRow) { m.mappings[row.Resource] = row.RESTMapping })
 	return m
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 )
 
 // View is one line of `holdfast cache list`. Its JSON keys are a released surface.
@@ -45,12 +47,18 @@ type Purged struct {
 // Filter picks views. An empty field matches all.
 type Filter struct{ User, Client, Resource, Namespace, Name string }
 
-// Matches reports whether the filter picks the view. The filter's resource may leave out its group.
+// Matches reports whether the filter picks the view. The filter's resource may leave out its group, or be another name
+// of a built-in resource.
 func (f Filter) Matches(v View) bool {
 	is := func(want, have string) bool { return want == "" || want == have }
-	plural, _, _ := strings.Cut(v.Resource, ".")
-	return is(f.User, v.User) && is(f.Client, v.Client) && (is(f.Resource, v.Resource) || f.Resource == plural) &&
-		is(f.Namespace, v.Namespace) && is(f.Name, v.Name)
+	return is(f.User, v.User) && (f.Client == "" || strings.EqualFold(f.Client, v.Client)) &&
+		is(f.Namespace, v.Namespace) && is(f.Name, v.Name) && (f.Resource == "" || f.namesResource(v.Resource))
+}
+
+func (f Filter) namesResource(resource string) bool {
+	names, _ := scheme.NamesOf(resource)
+	arg, _ := scheme.ParseResourceArg(f.Resource) // What cannot be parsed matches nothing.
+	return f.Resource == names.Plural || arg.Matches(names)
 }
 
 func (f Filter) query() url.Values {

@@ -22,6 +22,7 @@ func newFleet() *cobra.Command {
 			"or is away, and 1 if the cluster could not be asked or no Node matches.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.Warn = func(mistake status.Mistake) { warn(cmd, mistake) }
 			list := func() (fleet.Report, error) { return fleet.List(cmd.Context(), o) }
 			report, err := getAndPrint(cmd, output, list, printFleet)
 			switch total := report.Total; {

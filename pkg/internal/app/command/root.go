@@ -8,6 +8,8 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 // New returns the holdfast command.
@@ -31,6 +33,13 @@ func New() *cobra.Command {
 type ExitCodeError int
 
 func (c ExitCodeError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// warn names mistakes that do not stop the command.
+func warn(cmd *cobra.Command, mistakes ...status.Mistake) {
+	for _, mistake := range mistakes {
+		cmd.PrintErrln("warning: " + Printable(mistake.String()))
+	}
+}
 
 // Printable makes text safe for one line of a terminal.
 func Printable(text string) string {

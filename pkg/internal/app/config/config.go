@@ -1,7 +1,7 @@
 // Package config owns the settings of `holdfast serve`: their flags, their file, their defaults and their syntax.
 //
 // It holds plain values, and may import no other area. So it cannot tell whether a rewrite, a controller or a check
-// code exists: daemon.LoadConfig adds those checks.
+// code exists, or what may name a resource: daemon.LoadConfig adds those checks.
 package config
 
 import (

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/textfile"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/yamlfile"
 )
 
 // Load reads the file, if path names one, overrides its values with the flags that were given, and checks the syntax.
@@ -51,8 +52,22 @@ func Load(path string, given *pflag.FlagSet) (*Config, error) {
 	// A scope implies pod access, unless that is explicitly turned off. The file cannot turn off what a flag implies.
 	turnedOff := c.flagged["pod-access"] || c.keys["podAccess"] && !c.flagged["pod-access-scope"]
 	c.PodAccess = c.PodAccess || c.PodAccessScope != "" && !turnedOff
-	c.SitePeers, c.SiteLabel = splitList(c.SitePeers), strings.TrimSpace(c.SiteLabel)
+	c.normalize()
 	return c, c.validate()
+}
+
+// normalize gives one spelling to the values that can mean only one thing.
+func (c *Config) normalize() {
+	for _, list := range []*[]string{&c.SitePeers, &c.ServerAddrs, &c.NeverStore, &c.CheckIgnore} {
+		*list = splitList(*list)
+	}
+	// kubelet, too, puts its name in lower case.
+	c.NodeName, c.SiteLabel = strings.ToLower(strings.TrimSpace(c.NodeName)), strings.TrimSpace(c.SiteLabel)
+	for i, client := range c.Clients {
+		if product, _, _ := strings.Cut(client.Name, "/"); product != "" {
+			c.Clients[i].Name = strings.TrimSpace(product)
+		}
+	}
 }
 
 // splitList splits each entry at commas and spaces, since a file's entry may hold a list as a flag's does.
@@ -69,9 +84,25 @@ func (c *Config) read(path string) error {
 	if err != nil {
 		return fmt.Errorf("%w; give the path of a readable file", err)
 	}
+	if err := c.decode(text); err != nil {
+		return yamlfile.WithStrayText(err, text)
+	}
+	paths := []*string{&c.Kubeconfig, &c.StateDir, &c.EncryptionKeyFile, &c.KubeletRootDir, &c.SiteCAFile}
+	for i := range c.ClientKubeconfigs {
+		paths = append(paths, &c.ClientKubeconfigs[i])
+	}
+	for _, p := range paths {
+		if *p != "" && !filepath.IsAbs(*p) {
+			*p = filepath.Join(filepath.Dir(path), *p)
+		}
+	}
+	return nil
+}
+
+func (c *Config) decode(text []byte) error {
 	keys, err := onlyDocument(text)
 	if err != nil {
-		return err
+		return locate(err, text)
 	}
 	c.keys = map[string]bool{}
 	// The keys are decoded one at a time, so that every error can name its key.
@@ -99,21 +130,26 @@ func (c *Config) read(path string) error {
 	if c.Kind != "" && c.Kind != Kind {
 		return fmt.Errorf("kind: %q is not supported; set it to %s", c.Kind, Kind)
 	}
-	paths := []*string{&c.Kubeconfig, &c.StateDir, &c.EncryptionKeyFile, &c.KubeletRootDir, &c.SiteCAFile}
-	for i := range c.ClientKubeconfigs {
-		paths = append(paths, &c.ClientKubeconfigs[i])
-	}
-	for _, p := range paths {
-		if *p != "" && !filepath.IsAbs(*p) {
-			*p = filepath.Join(filepath.Dir(path), *p)
-		}
-	}
 	return nil
+}
+
+// locate adds the line to an error of onlyDocument that has none.
+func locate(err error, text []byte) error {
+	if strings.Contains(err.Error(), "line ") {
+		return err
+	}
+	line := yamlfile.FirstLine(text, func(head []byte) bool {
+		_, headErr := onlyDocument(head)
+		return headErr != nil && headErr.Error() == err.Error()
+	})
+	return fmt.Errorf("line %d: %w", line, err)
 }
 
 // onlyDocument returns the keys of the file's one YAML document. It refuses a second, which would otherwise be ignored.
 func onlyDocument(text []byte) (map[string]json.RawMessage, error) {
 	var keys map[string]json.RawMessage
+	// The parser counts lines from the start of what it is given, so each document is put at its place in the file.
+	var linesBefore []byte
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for {
 		document, err := documents.Read()
@@ -122,7 +158,8 @@ func onlyDocument(text []byte) (map[string]json.RawMessage, error) {
 		}
 		var next map[string]json.RawMessage
 		if err == nil {
-			err = yaml.UnmarshalStrict(document, &next)
+			err = yaml.UnmarshalStrict(slices.Concat(linesBefore, document), &next)
+			linesBefore = append(linesBefore, bytes.Repeat([]byte("\n"), bytes.Count(document, []byte("\n"))+1)...)
 		}
 		switch {
 		case err != nil:

@@ -52,7 +52,7 @@ func TestEveryErrorNamesTheFileTheKeyAndTheRemedy(t *testing.T) {
 		{"lbmode: rr", "lbmode", "correct or remove"},
 		{"unheardOf:", "unheardOf", "correct or remove"},
 		{"clients: [{name: a, policy: refuse}]", "clients[0].policy", "correct or remove"},
-		{"clients: [{name: kubelet/v1}]", "clients", "before the slash"},
+		{"clients: [{name: my agent}]", "clients", "before the slash"},
 		{"clients: [{name: a}]", "clients", "keep-both"},
 		{"kind: Pod", "kind", Kind},
 		{"lbMode: random", "lbMode", "rr"},
@@ -60,7 +60,6 @@ func TestEveryErrorNamesTheFileTheKeyAndTheRemedy(t *testing.T) {
 		{"listen: 0.0.0.0:1", "listen", "loopback"},
 		{"adminListen: localhost", "adminListen", "IP:PORT"},
 		{"listConflict: both", "listConflict", "keep-both"},
-		{"neverStore: [Secret]", "neverStore", "plural"},
 		{"neverStore: secrets", "neverStore", "its type"},
 		{"maxCacheSize: 512", "maxCacheSize", "512Mi"},
 		{"maxCacheSize: 512MB", "maxCacheSize", "its type"},
@@ -77,7 +76,12 @@ func TestEveryErrorNamesTheFileTheKeyAndTheRemedy(t *testing.T) {
 		{"sitePeers: a", "sitePeers", "its type"},
 		{"logLevel: loud", "logLevel", "debug"},
 		{"logFormat: xml", "logFormat", "json"},
-		{"---\nlbMode: rr", "document", "merge"},
+		{"---\nlbMode: rr", "line 4", "merge"},
+		{"---\n# Two\n---\na: b: c", "line 6", "one YAML mapping"},
+		{"```", "line 3 is a Markdown fence", "remove it"},
+		{"lbMode:\u00a0rr\nlogLevel: info", "line 3 has a no-break", "type that line again"},
+		{"clients:\n- name: a\n\u00a0\u00a0listConflict: refuse", "line 5 has a no-break", "type that line again"},
+		{"lbMode: rr\n# caf\xe9\nlogLevel: info", "line 4", "UTF-8"},
 	} {
 		_, path, err := loadText(t, preamble+c.text)
 		for _, part := range []string{path, c.key, c.remedy} {
@@ -107,6 +111,18 @@ func TestAFileIsReadHoweverAnEditorSavedIt(t *testing.T) {
 		if c, _, err := loadText(t, saved); err != nil || c.NodeName != "edge" {
 			t.Errorf("%q: got %+v, error %v", saved, c, err)
 		}
+	}
+}
+
+func TestValuesThatCanMeanOneThingGetOneSpelling(t *testing.T) {
+	c, _, err := loadText(t, preamble+`
+nodeName: " Edge-1"
+serverAddrs: ["https://a:6443,https://b:6443"]
+neverStore: ["secrets, events"]
+clients: [{name: "kubectl/v1.34.3 (linux/amd64)", listConflict: refuse}]`)
+	if err != nil || c.NodeName != "edge-1" || !slices.Equal(c.ServerAddrs, []string{"https://a:6443", "https://b:6443"}) ||
+		!slices.Equal(c.NeverStore, []string{"secrets", "events"}) || c.Clients[0].Name != "kubectl" {
+		t.Errorf("got %+v, error %v", c, err)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 const minCacheSize, maxCacheSize = 1 << 20, 1 << 40
@@ -30,6 +30,14 @@ func (c *Config) FieldError(flag, key string, err error) error {
 	return fmt.Errorf("--%s: %w", flag, err)
 }
 
+// Mistake describes a value that does not do what it seems to, and names where it came from as FieldError does.
+func (c *Config) Mistake(flag, key, problem, cure string) status.Mistake {
+	if c.file != "" && !c.flagged[flag] {
+		return status.Mistake{Source: "config " + c.file, Key: key, Problem: problem, Cure: cure}
+	}
+	return status.Mistake{Source: "holdfast serve", Key: "--" + flag, Problem: problem, Cure: cure}
+}
+
 func (c *Config) validate() error {
 	if c.Kubeconfig == "" {
 		return errors.New("--kubeconfig is required; give the node's kubeconfig, or set kubeconfig in the config file")
@@ -41,7 +49,6 @@ func (c *Config) validate() error {
 		c.FieldError("lb-mode", "lbMode", OneOf(c.LBMode, "priority", "rr")),
 		c.FieldError("list-conflict", "listConflict", checkConflictPolicy(c.ListConflict)),
 		c.FieldError("", "clients", checkClients(c.Clients)),
-		c.FieldError("never-store", "neverStore", checkResources(c.NeverStore)),
 		c.FieldError("max-cache-size", "maxCacheSize", checkSize(c.MaxCacheSize.Quantity)),
 		c.FieldError("verify-interval", "verifyInterval", checkDuration(c.VerifyInterval.Duration)),
 		c.FieldError("erase-unused-after", "eraseUnusedAfter", checkDuration(c.EraseUnusedAfter.Duration)),
@@ -84,23 +91,12 @@ func checkConflictPolicy(policy string) error {
 
 func checkClients(clients []ClientPolicy) error {
 	for i, client := range clients {
-		if client.Name == "" || strings.ContainsAny(client.Name, "/ ") {
+		if client.Name == "" || strings.Contains(client.Name, " ") {
 			return fmt.Errorf("entry %d: name: %q is no user agent; give the part of the User-Agent before the slash",
 				i+1, client.Name)
 		}
 		if err := checkConflictPolicy(client.ListConflict); err != nil {
 			return fmt.Errorf("entry %d: listConflict: %w", i+1, err)
-		}
-	}
-	return nil
-}
-
-func checkResources(names []string) error {
-	valid := regexp.MustCompile(`^([a-z0-9-]+(\.[a-z0-9-]+)*|serviceaccounts/token)$`)
-	for _, name := range names {
-		if !valid.MatchString(name) {
-			return fmt.Errorf("%q is no resource; write its plural in lower case, with its group: "+
-				"secrets, leases.coordination.k8s.io", name)
 		}
 	}
 	return nil

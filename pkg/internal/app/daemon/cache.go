@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/admin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
@@ -43,13 +44,20 @@ func describeView(e cache.Entry, user string) admin.View {
 func (d *daemon) selectViews(ctx context.Context, filter admin.Filter) map[cache.Key]admin.View {
 	d.Cache.Flush(ctx)
 	views, users := map[cache.Key]admin.View{}, map[string]string{}
+	arg, _ := scheme.ParseResourceArg(filter.Resource) // What cannot be parsed matches nothing.
+	custom := d.Cache.CustomResources(arg)
 	for _, e := range d.Cache.Entries() {
 		id := e.Key.Identity
 		if users[id] == "" {
 			users[id] = d.Identities.Name(id)
 		}
 		view := describeView(e, users[id])
-		if (e.Stored || e.Stale || e.Denied || e.Oversize) && filter.Matches(view) {
+		// Only the cache knows the other names of a custom resource.
+		resolved := filter
+		if slices.Contains(custom, view.Resource) {
+			resolved.Resource = view.Resource
+		}
+		if (e.Stored || e.Stale || e.Denied || e.Oversize) && resolved.Matches(view) {
 			views[e.Key] = view
 		}
 	}

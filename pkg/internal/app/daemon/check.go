@@ -16,7 +16,7 @@ func (d *daemon) checker() check.Checker {
 		Holds:    d.holder,
 		NodeName: d.NodeName, Scope: d.scope, PodAddress: d.currentPodAddress(),
 		Kubeconfig: c.Kubeconfig, RuntimeEndpoint: c.ContainerRuntimeEndpoint, KubeletRootDir: c.KubeletRootDir,
-		Leases: d.leases,
+		Leases: d.leases, Mistakes: d.mistakes,
 	}
 	for _, code := range c.CheckIgnore {
 		checker.Ignore = append(checker.Ignore, check.Code(code))

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
+	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/check"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/lease"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
@@ -29,6 +29,7 @@ func LoadConfig(path string, given *pflag.FlagSet) (*config.Config, error) {
 	_, controllersErr := toggle.Select(c.Controllers, controllerNames())
 	return c, cmp.Or(
 		c.FieldError("server-addr", "serverAddrs", checkServers(c.ServerAddrs)),
+		c.FieldError("never-store", "neverStore", checkResources(c.NeverStore)),
 		c.FieldError("local-leases", "localLeases", lease.CheckPatterns(c.LocalLeases)),
 		c.FieldError("rewrites", "rewrites", rewritesErr),
 		c.FieldError("check-ignore", "checkIgnore", checkCodes(c.CheckIgnore)),
@@ -39,8 +40,17 @@ func LoadConfig(path string, given *pflag.FlagSet) (*config.Config, error) {
 
 func checkServers(addresses []string) error {
 	for i, address := range addresses {
-		if _, err := kubeconfig.ParseServer(strings.TrimSpace(address)); err != nil {
+		if _, err := kubeconfig.ParseServer(address); err != nil {
 			return fmt.Errorf("entry %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func checkResources(names []string) error {
+	for _, name := range names {
+		if _, err := scheme.ParseResourceArg(name); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -31,6 +31,7 @@ func loadText(t *testing.T, text string) (c *config.Config, path string, err err
 func TestUnknownNamesAreFieldErrors(t *testing.T) {
 	for _, c := range []struct{ text, key, remedy string }{
 		{"serverAddrs: [http://a]", "serverAddrs", "https://"},
+		{"neverStore: [secrets/password]", "neverStore", `"secrets/password" is no resource`},
 		{"rewrites: [unknown]", "rewrites", "kube-proxy-config"},
 		{"checkIgnore: [unknown]", "checkIgnore", "pod-token"},
 		{"controllers: ['*', -unknown]", "controllers", "cache-gc"},

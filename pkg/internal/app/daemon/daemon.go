@@ -213,6 +213,7 @@ func (d *daemon) run(ctx context.Context) error {
 		background.Go(func() { run(ctx) })
 	}
 	background.Go(func() { stop(d.supervise(ctx)) })
+	background.Go(func() { d.followSettings(ctx) })
 
 	err := d.serve(ctx)
 	stop(err)

@@ -24,7 +24,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 			Replayer: d.Replayer, Cache: d.Cache, Credentials: credentials{d.Identities},
 			WantDocument: func(cache.Client, replay.DocumentKey) {},
 		},
-		Interceptors:    []proxy.Interceptor{d.leases},
+		Interceptors:    []proxy.Interceptor{d.leases, d.newDiscovery()},
 		OfflineHandlers: []proxy.OfflineHandler{d.csiNode, d.leases},
 		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay, d.leases},
 		TransformerFor:  d.transformerFor,

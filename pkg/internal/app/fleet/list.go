@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"time"
@@ -18,6 +19,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
+	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
 const (
@@ -29,6 +32,8 @@ const (
 // Options say which cluster to ask, as kubectl's flags do, and about which Nodes.
 type Options struct {
 	Kubeconfig, Context, Selector string
+	// Warn is told of each key of a kubeconfig that is ignored.
+	Warn func(status.Mistake)
 }
 
 // List asks the API server. A fleet of no nodes is an error, so that a mistyped selector does not pass for good news.
@@ -66,6 +71,16 @@ func List(ctx context.Context, o Options) (Report, error) {
 func connect(o Options) (*http.Client, *url.URL, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = o.Kubeconfig, nil, false
+	// client-go's own errors name no line, and may quote a token.
+	for _, path := range rules.GetLoadingPrecedence() {
+		ignored, err := kubeconfig.IgnoredKeys(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, err
+		}
+		for _, mistake := range ignored {
+			o.Warn(mistake)
+		}
+	}
 	file, err := rules.Load()
 	if err != nil {
 		return nil, nil, fmt.Errorf("kubeconfig: %w", err)

@@ -1,5 +1,6 @@
 // Package scheme decodes and encodes Kubernetes' built-in kinds as Go types. It registers each group version on first
 // use. client-go's scheme registers them all at start-up, which costs memory for groups that most nodes never use.
+// It also knows what resources may be called (names.go).
 //
 // It does no I/O. Decoding drops the fields that are newer than Holdfast, so a decoded object may not replace the bytes
 // that upstream sent.

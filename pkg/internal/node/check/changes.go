@@ -17,7 +17,8 @@ var decisive = []string{
 var seed = maphash.MakeSeed()
 
 // Fingerprint differs from an earlier one of this process when the node may have become doomed, or been cured. Unlike
-// Run it reads only memory. So it does not see the container runtime, kubelet's files, or the passing of time.
+// Run it reads only memory and the kubeconfigs. So it does not see the container runtime, kubelet's files, or the
+// passing of time.
 func (c Checker) Fingerprint(s status.Status, entries []cache.Entry) uint64 {
 	// A sum does not depend on the order of its terms.
 	sum := hashOf(s.Cache.Problem, s.HeldPods) + fingerprintOfEntries(entries)
@@ -38,6 +39,9 @@ func (c Checker) Fingerprint(s status.Status, entries []cache.Entry) uint64 {
 		for _, peer := range s.Site.Peers {
 			sum += hashOf(peer.Address, peer.State)
 		}
+	}
+	for _, mistake := range c.mistakes() {
+		sum += hashOf(Config, mistake)
 	}
 	node, _ := c.Identities.Node()
 	for _, token := range c.Tokens.Of(node.ID) {

@@ -34,6 +34,7 @@ func TestFingerprintFollowsWhatCanDoomANode(t *testing.T) {
 		{"a new token", func() { f.tokens = []replay.TokenInfo{{}} }, true},
 		{"a rejected token", func() { f.tokens[0].Hash = "rejected" }, true},
 		{"a start's request", func() { f.setStart(startup.Request{}) }, true},
+		{"a mistake in a file", func() { f.checker.Mistakes = func() []status.Mistake { return []status.Mistake{{Key: "a"}} } }, true},
 		{"the disk", func() { f.status.Cache.Problem = "full" }, true},
 		{"a new peer", func() { f.status.Site = &status.Site{Peers: []status.Peer{{State: status.PeerConnected}}} }, true},
 		{"a peer's state", func() { f.status.Site.Peers[0].State = status.PeerSilent }, true},

@@ -59,6 +59,8 @@ type Checker struct {
 	// RuntimeEndpoint is empty for the runtime's usual socket.
 	RuntimeEndpoint, KubeletRootDir string
 	Ignore                          []Code
+	// Mistakes returns what is wrong in the settings and the kubeconfigs. It may be nil.
+	Mistakes func() []status.Mistake
 }
 
 // run is the state of one check.
@@ -96,6 +98,7 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 		// Every other finding would follow from this one, and name the wrong remedy.
 		return r.Report
 	}
+	r.checkSettings()
 	node, stored := r.checkKubelet()
 	if stored {
 		r.checkPods(ctx, node)

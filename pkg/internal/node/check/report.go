@@ -44,13 +44,14 @@ const (
 	SiteLabel     Code = "site-label"
 	HoldUpdates   Code = "hold-updates"
 	Override      Code = "override"
+	Config        Code = "config"
 )
 
 // Codes lists them all. Of two findings of one severity, the one whose code comes first counts as the worse.
 var Codes = []Code{
 	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
 	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
-	SitePeer, SiteLabel, HoldUpdates, Override,
+	SitePeer, SiteLabel, HoldUpdates, Override, Config,
 }
 
 // IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.

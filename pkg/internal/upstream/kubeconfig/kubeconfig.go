@@ -8,11 +8,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -32,18 +32,17 @@ type File struct {
 	User           *api.AuthInfo
 
 	clusterName, userName string
+	ignored               []ignoredKey
+	// written is User with its paths as the file has them.
+	written api.AuthInfo
 }
 
 // Load reads the named context, or the current one if the name is empty.
 func Load(path, contextName string) (*File, error) {
 	f := &File{Path: path, Asked: contextName}
-	data, err := textfile.Read(path)
+	config, err := f.parse()
 	if err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w; give the path of a readable kubeconfig", err)
-	}
-	config, err := clientcmd.Load(data)
-	if err != nil {
-		return nil, f.errorf("it cannot be parsed (%s); it must be a kubeconfig in YAML or JSON", parseProblem(err))
+		return nil, err
 	}
 	names := slices.Sorted(maps.Keys(config.Contexts))
 	f.Context = cmp.Or(contextName, config.CurrentContext)
@@ -60,12 +59,16 @@ func Load(path, contextName string) (*File, error) {
 	f.Namespace, f.clusterName, f.userName = context.Namespace, context.Cluster, context.AuthInfo
 	f.Cluster, f.User = config.Clusters[f.clusterName], config.AuthInfos[f.userName]
 	if f.Cluster == nil {
-		return nil, f.errorf("contexts[%q].cluster: there is no cluster %q; add it under clusters", f.Context, f.clusterName)
+		return nil, f.errorf("contexts[%q].cluster: there is no cluster %q among %q; add it under clusters",
+			f.Context, f.clusterName, slices.Sorted(maps.Keys(config.Clusters)))
 	}
 	if f.User == nil && f.userName != "" {
-		return nil, f.errorf("contexts[%q].user: there is no user %q; add it under users", f.Context, f.userName)
+		return nil, f.errorf("contexts[%q].user: there is no user %q among %q; add it under users",
+			f.Context, f.userName, slices.Sorted(maps.Keys(config.AuthInfos)))
 	}
 	f.User = cmp.Or(f.User, api.NewAuthInfo())
+	f.written = *f.User
+	f.ignored = slices.DeleteFunc(f.ignored, func(key ignoredKey) bool { return !f.uses(key.entry) })
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
 		return nil, err
@@ -74,16 +77,13 @@ func Load(path, contextName string) (*File, error) {
 	return f, clientcmd.ResolvePaths(references, dir)
 }
 
-// parseProblem returns the part of a parser's error that is known to quote no value. The rest may quote tokens and
-// keys, as client-go's does for a duplicate name.
-func parseProblem(err error) string {
-	harmless := regexp.MustCompile(`yaml: line \d+: .*|duplicate name "[^"]*"|illegal base64 data|` +
-		`cannot unmarshal \w+ into Go (value|struct field \S+)|no kind "[^"]*" is registered for version "[^"]*"`)
-	return cmp.Or(harmless.FindString(err.Error()), "a value is malformed")
-}
-
+// errorf also names the first keys that are ignored, since a misspelt one is the likely cause of what is missing.
 func (f *File) errorf(format string, args ...any) error {
-	return fmt.Errorf("kubeconfig %s: %w", f.Path, fmt.Errorf(format, args...))
+	err := fmt.Errorf("kubeconfig %s: %w", f.Path, fmt.Errorf(format, args...))
+	for _, key := range f.ignored[:min(len(f.ignored), 3)] {
+		err = fmt.Errorf("%w. Also, %s: %s; %s", err, key.Key, key.Problem, key.Cure)
+	}
+	return err
 }
 
 // ParseServer reads the URL of an API server.
@@ -121,18 +121,25 @@ func (f *File) Proxy() (*url.URL, error) {
 	return via, nil
 }
 
-func inlineOrFile(data []byte, path string) ([]byte, error) {
+func (f *File) inlineOrFile(data []byte, path string) ([]byte, error) {
 	if len(data) > 0 || path == "" {
 		return data, nil
 	}
-	return textfile.Read(path)
+	data, err := textfile.Read(path)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		failure.Path = f.withoutSecrets(failure.Path)
+	}
+	return data, err
 }
 
 // Authority returns the cluster's CA bundle, or nil if the system's roots are meant.
 func (f *File) Authority() ([]byte, error) {
-	bundle, err := inlineOrFile(f.Cluster.CertificateAuthorityData, f.Cluster.CertificateAuthority)
+	bundle, err := f.inlineOrFile(f.Cluster.CertificateAuthorityData, f.Cluster.CertificateAuthority)
 	if err == nil && bundle != nil && !x509.NewCertPool().AppendCertsFromPEM(bundle) {
 		err = errors.New("it holds no PEM certificate")
+		if len(f.Cluster.CertificateAuthorityData) == 0 {
+			err = fmt.Errorf("%q holds no PEM certificate", f.Cluster.CertificateAuthority)
+		}
 	}
 	if err != nil {
 		return nil, f.errorf("clusters[%q].certificate-authority: %w; give the cluster's CA certificate", f.clusterName, err)
@@ -143,11 +150,11 @@ func (f *File) Authority() ([]byte, error) {
 // KeyPair returns the client certificate, or nil if the user has none. The
 // error wraps fs.ErrNotExist if its files have yet to be written.
 func (f *File) KeyPair() (*tls.Certificate, error) {
-	certificate, err := inlineOrFile(f.User.ClientCertificateData, f.User.ClientCertificate)
+	certificate, err := f.inlineOrFile(f.User.ClientCertificateData, f.User.ClientCertificate)
 	if err != nil {
 		return nil, f.errorf("users[%q].client-certificate: %w; make it readable", f.userName, err)
 	}
-	key, err := inlineOrFile(f.User.ClientKeyData, f.User.ClientKey)
+	key, err := f.inlineOrFile(f.User.ClientKeyData, f.User.ClientKey)
 	if err != nil {
 		return nil, f.errorf("users[%q].client-key: %w; make it readable", f.userName, err)
 	}
@@ -159,8 +166,12 @@ func (f *File) KeyPair() (*tls.Certificate, error) {
 	}
 	pair, err := tls.X509KeyPair(certificate, key)
 	if err != nil {
-		return nil, f.errorf("users[%q].client-certificate and client-key: %w; give a PEM certificate and its key",
-			f.userName, err)
+		files := fmt.Sprintf("%q and %q", f.User.ClientCertificate, f.User.ClientKey)
+		if f.User.ClientCertificate+f.User.ClientKey == "" {
+			files = "their -data"
+		}
+		return nil, f.errorf("users[%q].client-certificate and client-key (%s): %w; give a PEM certificate and its key",
+			f.userName, f.withoutSecrets(files), err)
 	}
 	return &pair, nil
 }
