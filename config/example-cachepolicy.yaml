@@ -8,8 +8,8 @@ spec:
     matchLabels:
       example.com/site: shop
   clients:
-    # A technician looks at more than one namespace.
-    - name: kubectl
+    # It lists one resource with several selectors.
+    - name: traefik
       listConflict: keep-both
   neverStore:
     - payments.example.com

@@ -26,7 +26,7 @@ listen: 127.0.0.1:10268
 # 0.0.0.0:10267 lets Prometheus scrape it.
 adminListen: 127.0.0.1:10267
 
-# refuse stores one list for each client and resource; keep-both stores up to 16.
+# refuse stores one list for each client, resource and namespace; keep-both stores up to 128.
 listConflict: refuse
 # For example: [{name: traefik, listConflict: keep-both}]
 clients: []

@@ -14,7 +14,7 @@ import (
 )
 
 // answerLikeEKS stands in for aws-iam-authenticator, which needs AWS. It takes tokens of the form SESSION.KEY, and gives
-// them the extras that the real one gives the people who have assumed one role.
+// them the extras that the real one gives the people who have assumed one role. A session named as a node is that node.
 func answerLikeEKS(w http.ResponseWriter, r *http.Request) {
 	var review authenticationv1.TokenReview
 	if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
@@ -28,17 +28,24 @@ func answerLikeEKS(w http.ResponseWriter, r *http.Request) {
 			"accessKeyId": {key}, "sessionName": {session}, "arn": {"arn:aws:sts::111122223333:assumed-role/operators/" + session},
 		},
 	}}
+	if strings.HasPrefix(session, "system:node:") {
+		review.Status.User.Username, review.Status.User.Groups = session, []string{"system:nodes"}
+	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(review) // A failure shows as a 401.
 }
 
-func TestARenewedAccessKeyKeepsItsCache(t *testing.T) {
-	t.Parallel()
+func prepareLikeEKS(t *testing.T) *fixture {
 	authenticator := httptest.NewServer(http.HandlerFunc(answerLikeEKS))
 	t.Cleanup(authenticator.Close)
 	webhook := filepath.Join(t.TempDir(), "webhook.conf")
 	check(t, env.Endpoint{URL: authenticator.URL}.WriteKubeconfig(webhook, env.Credential{}))
-	f := startAlone(t, "--authentication-token-webhook-config-file="+webhook, "--authentication-token-webhook-version=v1")
+	return prepareAlone(t, "--authentication-token-webhook-config-file="+webhook, "--authentication-token-webhook-version=v1")
+}
+
+func TestARenewedAccessKeyKeepsItsCache(t *testing.T) {
+	t.Parallel()
+	f := prepareLikeEKS(t).boot()
 	as := func(token string) client { return f.as(env.Credential{Token: token}) }
 	f.putAll("a")
 

@@ -38,9 +38,9 @@ func TestMistakesInFilesWorkAsMeantOrAreNamed(t *testing.T) {
 	}
 	misspelt := kubeconfig("misspelt.conf", "client_certificate: agent.pem")
 	missing := kubeconfig("missing.conf", "client-certificate: late.pem, client-key: late.pem")
-	file := f.writeFile("config.yaml", configHeader+"neverStore: [secret, Lease, secrest, Mouse."+f.ns+".example.com]\n")
+	file := f.writeFile("config.yaml", configHeader+"neverStore: [secret, Lease, secrts, Mouse."+f.ns+".example.com]\n")
 	f.holdfast.Args = append(f.holdfast.Args, "--config", file, "--client-kubeconfig", misspelt, "--client-kubeconfig", missing)
-	f.boot().awaitLogged("client_certificate", late, "secrest", "Mouse.")
+	f.boot().awaitLogged("client_certificate", late, "secrts", "Mouse.")
 
 	// The CRD is newer than the discovery that Holdfast has, and a list of metadata does not show the kind.
 	mice := f.addMice("jerry").in("v1", f.ns)
@@ -61,7 +61,7 @@ func TestMistakesInFilesWorkAsMeantOrAreNamed(t *testing.T) {
 		wantWords(t, string(metadata.get(path).want(http.StatusServiceUnavailable).body), "never to store")
 	}
 	f.wantCurrent(f.operator, f.configMaps())
-	typo := file + `: neverStore: "secrest" matches no resource`
+	typo := file + `: neverStore: "secrts" matches no resource`
 	key := misspelt + `: users["u"].user.client_certificate (line 3): there is no such key here, so "agent.pem" is ignored`
 	f.wantCheck(3, typo, key, fmt.Sprintf(`%s: users["u"].client-certificate: %q does not exist`, missing, late))
 

@@ -9,12 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// wantPolicyInForce expects keep-both for kubectl alone, and no Secrets or Events on disk. It cuts the link and restarts.
+// wantPolicyInForce expects keep-both for traefik alone, and no Secrets or Events on disk. It cuts the link and restarts.
 func (f *fixture) wantPolicyInForce() {
 	f.t.Helper()
 	first, second := f.twoSelectors()
-	kubectl, other := f.operator.named("kubectl/v1"), f.as(f.addReader("agent"))
-	for _, c := range []client{kubectl, other} {
+	traefik, other := f.operator.named("traefik/v3"), f.as(f.addReader("agent"))
+	for _, c := range []client{traefik, other} {
 		c.warm(first)
 		c.warm(second)
 	}
@@ -22,8 +22,8 @@ func (f *fixture) wantPolicyInForce() {
 	f.cut()
 	f.restart()
 
-	f.wantCurrent(kubectl, first)
-	f.wantCurrent(kubectl, second)
+	f.wantCurrent(traefik, first)
+	f.wantCurrent(traefik, second)
 	other.get(second).wantRefused()
 	f.operator.get(f.path("secrets")).wantRefused()
 	f.postEvent(f.node, 1).wantRefused()
@@ -32,7 +32,7 @@ func (f *fixture) wantPolicyInForce() {
 func TestConfigFileSetsThePolicy(t *testing.T) {
 	t.Parallel()
 	f := prepare(t, shared)
-	file := f.writeFile("config.yaml", configHeader+"clients: [{name: kubectl, listConflict: keep-both}]\nneverStore: [secrets, events]\n")
+	file := f.writeFile("config.yaml", configHeader+"clients: [{name: traefik, listConflict: keep-both}]\nneverStore: [secrets, events]\n")
 	f.holdfast.Args = append(f.holdfast.Args, "--config", file)
 	f.boot().wantPolicyInForce()
 }

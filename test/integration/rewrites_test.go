@@ -25,16 +25,20 @@ contexts: [{name: default, context: {cluster: default, user: default}}]
 current-context: default
 `
 
+func (f *fixture) makeNodeAdmin() {
+	f.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &rbacv1.ClusterRoleBinding{
+		ObjectMeta: named(f.ns + "-admin"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects: []rbacv1.Subject{{Kind: "User", Name: f.nodeUser()}},
+	})
+}
+
 // TestRewrittenWatchOfKubeProxysConfigMap needs a cluster of its own, to change kube-system and to restart the API server.
 func TestRewrittenWatchOfKubeProxysConfigMap(t *testing.T) {
 	t.Parallel()
 	f := startAlone(t)
 	const configMaps = "/api/v1/namespaces/kube-system/configmaps"
 	path := byName(configMaps, "kube-proxy")
-	f.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &rbacv1.ClusterRoleBinding{
-		ObjectMeta: named(f.ns), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
-		Subjects: []rbacv1.Subject{{Kind: "User", Name: f.nodeUser()}},
-	})
+	f.makeNodeAdmin()
 	f.node.await(path, http.StatusOK)
 	write := func(method, path string, data map[string]string) string {
 		return f.direct.send(method, path, &corev1.ConfigMap{ObjectMeta: named("kube-proxy"), Data: data}).rv()

@@ -202,7 +202,7 @@ func TestCheckRehearsesAWebSocketWatch(t *testing.T) {
 	agent.startContainer(func() { agent.watchOverWebSocket(streamed(f.configMaps())).initial() })
 	f.wantCheck(clean)
 	f.ask("cache purge --client agent --resource configmaps").wantSuccess(t)
-	f.wantCheck(doomed, "WATCH configmaps")
+	f.wantCheck(doomed, "WATCH "+f.configMaps())
 }
 
 func TestConsoleWatchesOverAWebSocket(t *testing.T) {

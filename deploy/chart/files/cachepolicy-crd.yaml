@@ -52,7 +52,7 @@ spec:
                               type: string
                 listConflict:
                   type: string
-                  description: What becomes of a client's second list of one resource.
+                  description: What becomes of a list that conflicts with another of its client's.
                   enum: [refuse, keep-both]
                 clients:
                   type: array

@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/store"
 )
 
-// Discovery is what upstream last said that its custom resources are called. It is recorded only once a policy has named
-// a resource that is not built in.
+// Discovery is what upstream last said that its custom resources are called. It is recorded only once a policy has
+// named a resource that is not built in.
 type Discovery struct {
 	ETag      string         `json:"etag,omitempty"`
 	Resources []scheme.Names `json:"resources,omitempty"`

@@ -113,9 +113,10 @@ func (w watchSource) firstMissed(p position, events []history.Event) (first int,
 			break
 		}
 		delete(newer, e.Key)
-		if e.Type == wire.Added {
+		switch e.Type {
+		case wire.Added:
 			keys -= digestOf(e.Key)
-		} else if e.Type == wire.Deleted {
+		case wire.Deleted:
 			keys += digestOf(e.Key)
 		}
 		if previous, err := metaOf(e.Previous, w.query().Form); err == nil && previous.RV > p.Newest {

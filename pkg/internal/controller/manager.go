@@ -137,7 +137,10 @@ const unreachable = "the API server does not answer"
 // transientReason describes a set-up error that may go away by itself. It returns "" for any other.
 func transientReason(err error) string {
 	var offline *upstream.OfflineError
+	var noCredential *upstream.CredentialError
 	switch code := fetch.Code(err); {
+	case errors.As(err, &noCredential):
+		return "the node has no credential"
 	case meta.IsNoMatchError(err):
 		return "its CRD is not installed"
 	case code == http.StatusForbidden, code == http.StatusUnauthorized:

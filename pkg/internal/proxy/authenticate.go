@@ -12,10 +12,12 @@ import (
 // are normally done, or one round trip from it. Time in which they may be queued behind other data does not count.
 const identifyTimeout = 10 * time.Second
 
-// authenticate reads the caller's credential. It never waits for upstream, so a new token is still unknown afterwards.
+// authenticate reads the caller's credential. A new token is still unknown afterwards: only a caller for whom Holdfast
+// runs an exec plugin waits here, and only while the link is up.
 func (x *exchange) authenticate() {
 	x.caller = x.proxy.Identities.Caller(x.HTTP.TLS, x.HTTP.Header)
-	x.HasCertificate = x.caller.Credential.Certificate != nil
+	x.HasCertificate = x.caller.Credential.Certificate != nil || x.caller.Credential.Source != nil
+	x.caller = x.proxy.Identities.Settle(x.context(), x.caller)
 	x.lookUpIdentity()
 }
 

@@ -32,6 +32,8 @@ var recoveryBackoff = wait.Backoff{
 // probeOnly stands for no certificate, like anonymous, but no caller's request uses its connections.
 var probeOnly = &tls.Certificate{}
 
+var errUnauthorized = errors.New("/readyz gives 401")
+
 // diagnose finds out whether the server is to blame for a request's failure, and returns errUnavailable if so.
 func (s *server) diagnose(ctx context.Context, during *period, failure error) error {
 	switch {
@@ -134,14 +136,16 @@ func (s *server) probeUntilAvailable(outage *period) {
 
 // probe returns nil if the server is ready.
 func (s *server) probe(ctx context.Context, timeout, headStart time.Duration) error {
-	err := s.getReadyz(ctx, s.pool.options.Own(), timeout, headStart)
-	if errors.Is(err, errBroken) {
+	// A probe never waits for a credential, so one that has a Source may be missing, or have expired during the outage.
+	own := s.pool.options.Own()
+	err := s.getReadyz(ctx, own.Held(), timeout, headStart)
+	if errors.Is(err, errBroken) || errors.Is(err, errUnauthorized) && own.Source != nil {
 		// The connection may have been stale, or broken by a caller who shares it, or its certificate may have been
 		// refused. So one that has none of these troubles decides.
 		err = s.getReadyz(ctx, Credential{Certificate: probeOnly}, timeout, 0)
 	}
-	if strings.Contains(tlsAlert(err), "certificate") {
-		// The server insists on a client certificate. Like a 401, that shows that it can be reached.
+	if errors.Is(err, errUnauthorized) || strings.Contains(tlsAlert(err), "certificate") {
+		// The server insists on a credential. That says nothing of its readiness, but shows that it can be reached.
 		return nil
 	}
 	return err
@@ -165,7 +169,10 @@ func (s *server) getReadyz(ctx context.Context, credential Credential, timeout, 
 	}
 	defer resp.Body.Close()
 	_, _ = io.CopyN(io.Discard, resp.Body, 16<<10)
-	// A 401 or a 403 says nothing of readiness, but it shows that the server can be reached.
+	if resp.StatusCode == http.StatusUnauthorized {
+		return errUnauthorized
+	}
+	// A 403 says nothing of readiness, but it shows that the server can be reached.
 	if resp.StatusCode >= http.StatusInternalServerError {
 		return fmt.Errorf("%w: /readyz gives %d", errNotReady, resp.StatusCode)
 	}

@@ -3,7 +3,6 @@ package upstream
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -20,14 +19,6 @@ const (
 	// the link does not count.
 	retryWithin = 2 * silenceTimeout
 )
-
-// Credential is what a request authenticates with. A token travels only on connections that have no client certificate.
-type Credential struct {
-	Certificate *tls.Certificate
-	Token       string
-	// Identity is whose the token is, or empty until that is known.
-	Identity string
-}
 
 // Kind says whether a request may be retried, and whether its response may be quiet.
 type Kind int
@@ -91,7 +82,10 @@ func (r *request) prepareBody() error {
 // Do sends a request, whose URL needs only a path and a query, to each server in turn until one answers. Its error, and
 // that of reading the response's body, is an *OfflineError only if no server is available.
 func (p *Pool) Do(req *http.Request, credential Credential, kind Kind) (resp *http.Response, err error) {
-	r := &request{Request: req, credential: credential, kind: kind}
+	r := &request{Request: req, kind: kind}
+	if r.credential, err = p.Obtain(req.Context(), credential); err != nil {
+		return nil, err
+	}
 	if err := r.prepareBody(); err != nil {
 		return nil, err
 	}
@@ -102,6 +96,9 @@ func (p *Pool) Do(req *http.Request, credential Credential, kind Kind) (resp *ht
 	for i := range p.servers {
 		resp, err = p.servers[(first+i)%len(p.servers)].do(r)
 		if err == nil {
+			if credential.Source != nil && resp.StatusCode == http.StatusUnauthorized && IsFromAPIServer(resp) {
+				credential.Source.Rejected(r.credential)
+			}
 			return resp, nil
 		}
 		if errors.Is(err, errBadRequest) || req.Context().Err() != nil || !r.mayRetry() {

@@ -79,6 +79,9 @@ func printStatus(t table, s status.Status) {
 		t.row("Certificate", fmt.Sprintf("%s: valid until %s (%s)",
 			certificate.Kubeconfig, certificate.NotAfter.Format(time.RFC3339), left))
 	}
+	for _, plugin := range s.ExecPlugins {
+		t.row("Exec plugin", plugin.Kubeconfig+": "+describePlugin(plugin))
+	}
 	for _, o := range s.Overrides {
 		t.row("Override", fmt.Sprintf("configmap %s, for %s: %s", o.ConfigMap, age(o.Since), strings.Join(o.Keys, ", ")))
 	}
@@ -94,12 +97,25 @@ func printStatus(t table, s status.Status) {
 	}
 }
 
+func describePlugin(plugin status.ExecPlugin) string {
+	switch {
+	case plugin.Problem != "":
+		return "gives no credential (" + plugin.Problem + ")"
+	case !plugin.UserKnown:
+		return "has given no credential yet"
+	}
+	return "its user is known"
+}
+
 func printSite(t table, site status.Site) {
 	summary := counted(len(site.Peers), "peer") + "; listening on " + site.Listen
 	if site.Label != "" {
 		summary += "; by the label " + site.Label
 	}
 	t.row("Site", summary)
+	if site.CertificateProblem != "" {
+		t.row("Site problem", site.CertificateProblem)
+	}
 	if problem := site.LabelProblem; problem != nil {
 		t.row("Site problem", problem.Reason+"; "+problem.Cure)
 	}

@@ -8,21 +8,21 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"the node's own kubeconfig, which names the real API server (required)")
 	flags.StringVar(&c.Context, "context", c.Context, "the context of --kubeconfig to use, in place of its current one")
 	flags.StringArrayVar(&c.ClientKubeconfigs, "client-kubeconfig", c.ClientKubeconfigs,
-		"the kubeconfig of another local client that has a certificate; repeatable")
+		"the kubeconfig of another local client that has a certificate or an exec plugin; repeatable")
 	flags.StringSliceVar(&c.ServerAddrs, "server-addr", c.ServerAddrs,
 		"the URLs of the API servers, in place of the kubeconfig's one")
 	flags.StringVar(&c.LBMode, "lb-mode", c.LBMode, "how requests are spread over the API servers: priority or rr")
 	flags.BoolVar(&c.ResumeLists, "resume-lists", c.ResumeLists,
 		"spare a metered link: catch large lists up from the cache, and always ask upstream for gzip")
 	flags.StringVar(&c.NodeName, "node-name", c.NodeName,
-		"this node's name, where neither its certificate nor the host name gives it")
+		"this node's name, where neither its credential nor the host name gives it")
 	flags.StringVar(&c.StateDir, "state-dir", c.StateDir, "the folder for the cache and the keys")
 	flags.StringVar(&c.Listen, "listen", c.Listen,
 		"the loopback or link-local address that local clients connect to, with TLS")
 	flags.StringVar(&c.AdminListen, "admin-listen", c.AdminListen,
 		"the address for health, metrics and status, in plain HTTP")
 	flags.StringVar(&c.ListConflict, "list-conflict", c.ListConflict,
-		"what becomes of a client's second list of one resource: refuse or keep-both")
+		"what becomes of a list that conflicts with another of its client's: refuse or keep-both")
 	flags.StringSliceVar(&c.NeverStore, "never-store", c.NeverStore,
 		"resources that are relayed but never stored, such as secrets or leases.coordination.k8s.io")
 	flags.StringSliceVar(&c.LocalLeases, "local-leases", c.LocalLeases,

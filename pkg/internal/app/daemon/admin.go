@@ -64,7 +64,7 @@ func (d *daemon) statusWithNames() status.Status {
 		Version: version.String(), Cache: d.Cache.Status(), Conflicts: d.Cache.Conflicts(),
 		Certificates: d.Identities.Certificates(), Site: d.siteStatus(), Held: d.holder.Held(),
 	}
-	s.Overrides = d.overrides.List()
+	s.Overrides, s.ExecPlugins = d.overrides.List(), d.Identities.ExecPlugins()
 	s.HeldPods, s.OverriddenConfigMaps = len(s.Held), len(s.Overrides)
 	s.LocalLeases = d.leases.Status()
 	if d.Guard.Foreign() && s.Cache.Problem == "" {

@@ -108,6 +108,10 @@ func Run(ctx context.Context, c *config.Config, log *slog.Logger, recent *Recent
 	if err != nil {
 		return err
 	}
+	u.local = &pki.LocalCertificates{StateDir: c.StateDir}
+	if err := u.local.RemoveOthers(u.files); err != nil {
+		log.Warn("cannot remove the local certificate of a kubeconfig that is no longer used", "error", err)
+	}
 	for {
 		d := wire(c, u, keyring, authority, siteCA, log)
 		d.recentLog = recent
@@ -147,6 +151,9 @@ func wire(
 	})
 	d.Client = fetch.Client{Pool: d.Pool, UserAgent: version.UserAgent()}
 	d.Identities = identity.Registry{Keyring: keyring, Tokens: identity.NewTokens(d.Store, d.Client, d.Pool.LastContact)}
+	keyring.Connect(identity.Connection{
+		Store: d.Store, Tokens: d.Identities.Tokens, Pool: d.Pool, Ping: d.Client.Ping, LocalCertificate: u.local.For,
+	})
 	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), cachePolicy(c), log)
 	d.Cache.Prioritize(d.priorityOf)
 	d.Replayer = replay.New(d.Store)
@@ -190,6 +197,7 @@ func (d *daemon) reset() {
 	d.purgeLeases(admin.Filter{})
 	d.Replayer.Forget(func(string) bool { return true })
 	d.Identities.Forget(func(identity.Identity, string) bool { return true })
+	d.Identities.Distrust()
 	if events, ok := d.manager.Running(outbox.Name).(*outbox.Controller); ok {
 		events.Discard()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/controller/policy"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
@@ -63,8 +64,8 @@ func (d *daemon) unknownClients(inForce cache.Policy) []cache.ClientPolicy {
 		return func(client cache.ClientPolicy) bool { return strings.EqualFold(client.Name, userAgent) }
 	}
 	unknown := slices.DeleteFunc(slices.Clone(inForce.Clients), func(client cache.ClientPolicy) bool {
-		// kubectl comes and goes, and is spelt rightly.
-		return client.ListConflict != cache.KeepBoth || names("kubectl")(client)
+		// The programs that people type come and go.
+		return client.ListConflict != cache.KeepBoth || startup.IsInteractive(client.Name)
 	})
 	if len(unknown) == 0 || !slices.ContainsFunc(d.Cache.Conflicts(), func(conflict status.Conflict) bool {
 		return conflict.Active && !slices.ContainsFunc(inForce.Clients, names(conflict.Client))

@@ -72,6 +72,7 @@ func (d *daemon) listenForPods(ctx context.Context, like *http.Server) ([]endpoi
 	newServer := func() *http.Server {
 		server := d.newServer(like.Handler)
 		server.TLSConfig = like.TLSConfig.Clone()
+		server.TLSConfig.VerifyConnection = pki.RefuseLocal
 		return server
 	}
 	if err := podaccess.AddAddress(d.podAddress().Addr()); err != nil {

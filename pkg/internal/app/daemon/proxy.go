@@ -26,7 +26,7 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		},
 		Interceptors:    []proxy.Interceptor{d.leases, d.newDiscovery()},
 		OfflineHandlers: []proxy.OfflineHandler{d.csiNode, d.leases},
-		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay, d.leases},
+		Observers:       []proxy.Observer{noOps, d.csiNode, d.Starts, d.overlay, d.leases, d.Identities.Keyring},
 		TransformerFor:  d.transformerFor,
 		Retainer:        d.holder,
 		Diverter:        d.console,

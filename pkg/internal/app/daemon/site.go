@@ -80,13 +80,28 @@ func (d *daemon) wireSite(authority func() []byte) {
 	}
 	d.site = site.New(site.Options{
 		Store: d.Store, Overlay: d.overlay, NodeName: d.NodeName, Authority: authority, Log: d.Log,
-		Certificate: func() *tls.Certificate { return d.Identities.Own().Certificate },
+		Certificate: func() *tls.Certificate { return d.Identities.Own().Held().Certificate },
 		Addresses:   d.Config.SitePeers, ByLabel: d.Config.SiteLabel != "",
 	})
 }
 
+// siteCertificateProblem is empty for a node whose kubeconfig has a certificate, or is about to get one.
+func (d *daemon) siteCertificateProblem() string {
+	switch own := d.Identities.Own(); {
+	case own.Certificate != nil, own.Source == nil && own.Token == "":
+		return ""
+	case own.Held().Token != "":
+		return "this node's credential is a token, so it cannot join: peers know each other by their client certificates"
+	}
+	return "this node's credential comes from an exec plugin: it can join only while that gives it " +
+		"a client certificate, and so not after an offline reboot"
+}
+
 // startSite opens the site's port and runs the site. stop returns once the port is free for the next run.
 func (d *daemon) startSite(ctx context.Context) (stop func(), err error) {
+	if problem := d.siteCertificateProblem(); problem != "" {
+		d.Log.Warn("the site needs a client certificate in the node's kubeconfig", "reason", problem)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	// The node may boot with its LAN down, and must start its pods all the same.
@@ -105,6 +120,7 @@ func (d *daemon) siteStatus() *status.Site {
 		return nil
 	}
 	s := &status.Site{Listen: d.Config.SiteListen, Label: d.Config.SiteLabel, Peers: []status.Peer{}}
+	s.CertificateProblem = d.siteCertificateProblem()
 	if finder, ok := d.manager.Running(sitelabel.Name).(*sitelabel.Controller); ok {
 		s.LabelProblem = finder.Problem()
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/config"
+	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 )
@@ -20,6 +21,8 @@ type upstreamConfig struct {
 	servers []*url.URL
 	// proxyURL is the HTTP proxy that the kubeconfig names, if any.
 	proxyURL *url.URL
+	// local has the certificates that stand for the files with an exec plugin.
+	local *pki.LocalCertificates
 }
 
 func readUpstreamConfig(c *config.Config) (upstreamConfig, error) {
@@ -86,7 +89,7 @@ func (u upstreamConfig) proxyFor(server *url.URL) (*url.URL, error) {
 	return http.ProxyFromEnvironment(&http.Request{URL: server})
 }
 
-// nodeName returns a function, because the name comes from the node's certificate and a joining node has none yet.
+// nodeName returns a function, because the name comes from the node's credential and a joining node has none yet.
 func nodeName(c *config.Config, keyring *identity.Keyring) func() string {
 	host, _ := os.Hostname()
 	return func() string { return cmp.Or(c.NodeName, keyring.NodeName(), strings.ToLower(host)) }

@@ -11,21 +11,26 @@ import (
 	"strings"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/version"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/execplugin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 )
 
-// client makes requests with the node's client certificate.
+// client makes requests with the node's credential.
 type client struct {
 	http.Client
-	server, nodeName string
+	server, nodeName, token string
 }
+
+const nodePrefix = "system:node:"
 
 var errNotFound = errors.New("not found")
 
-func newClient(path string) (*client, error) {
+// newClient needs the API server unless the kubeconfig has a node's certificate: only that can name a token's user.
+func newClient(ctx context.Context, path string) (*client, error) {
 	f, err := kubeconfig.Load(path, "")
 	if err != nil {
 		return nil, err
@@ -37,18 +42,23 @@ func newClient(path string) (*client, error) {
 	if err := errors.Join(serverErr, proxyErr, authorityErr, pairErr); err != nil {
 		return nil, err
 	}
-	c, isNode := &client{server: server.String()}, false
-	if pair != nil {
-		c.nodeName, isNode = strings.CutPrefix(pair.Leaf.Subject.CommonName, "system:node:")
+	credential := execplugin.Credential{Certificate: pair, Token: f.Token()}
+	if execplugin.IsUsedBy(f) {
+		if credential, err = runPlugin(ctx, f); err != nil {
+			return nil, err
+		}
 	}
-	if !isNode {
-		return nil, fmt.Errorf("kubeconfig %s has no node certificate; install by hand as docs/install.md says", f.Path)
-	}
+	c := &client{server: server.String()}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{
-		Certificates:       []tls.Certificate{*pair},
 		ServerName:         f.Cluster.TLSServerName,
 		InsecureSkipVerify: f.Cluster.InsecureSkipTLSVerify,
 	}}
+	var user string
+	if pair := credential.Certificate; pair != nil {
+		transport.TLSClientConfig.Certificates, user = []tls.Certificate{*pair}, pair.Leaf.Subject.CommonName
+	} else {
+		c.token = credential.Token
+	}
 	if authority != nil {
 		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
 		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(authority)
@@ -57,7 +67,52 @@ func newClient(path string) (*client, error) {
 		transport.Proxy = http.ProxyURL(via)
 	}
 	c.Transport, c.Timeout = transport, 30*time.Second
+	if !strings.HasPrefix(user, nodePrefix) {
+		if user, err = c.whoAmI(ctx); err != nil {
+			c.CloseIdleConnections()
+			return nil, fmt.Errorf("kubeconfig %s: %w", f.Path, err)
+		}
+	}
+	var isNode bool
+	if c.nodeName, isNode = strings.CutPrefix(user, nodePrefix); !isNode {
+		return nil, fmt.Errorf("kubeconfig %s: its user, %q, is not a node; install by hand as docs/install.md says",
+			f.Path, user)
+	}
 	return c, nil
+}
+
+// awaitClient is newClient for a step that waits, since an API server or a plugin may fail for a moment.
+func awaitClient(ctx context.Context, path string) (c *client, err error) {
+	err = poll(ctx, func(ctx context.Context) (err error) {
+		c, err = newClient(ctx, path)
+		return err
+	})
+	return c, err
+}
+
+func runPlugin(ctx context.Context, f *kubeconfig.File) (credential execplugin.Credential, err error) {
+	plugin, err := execplugin.New(f)
+	if err == nil {
+		credential, err = plugin.Get(ctx, nil)
+	}
+	if err != nil {
+		return credential, fmt.Errorf("kubeconfig %s: its exec plugin gives no credential: %w; "+
+			"run holdfast install on the node, with the environment that the plugin needs", f.Path, err)
+	}
+	return credential, nil
+}
+
+func (c *client) whoAmI(ctx context.Context) (string, error) {
+	body := strings.NewReader(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`)
+	target := c.server + "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target, body)
+	if err != nil {
+		return "", err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	var review authenticationv1.SelfSubjectReview
+	err = c.send(req, &review)
+	return review.Status.UserInfo.Username, err
 }
 
 // do decodes the response into into. An answer from Holdfast's cache is an error, since it proves no connection.
@@ -73,6 +128,9 @@ func (c *client) send(req *http.Request, into any) error {
 	method, path := req.Method, req.URL.RequestURI()
 	req.Header.Set("User-Agent", "holdfast-install/"+version.String())
 	req.Header.Set("Accept", "application/json")
+	if c.token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.token)
+	}
 	resp, err := c.Do(req)
 	if err != nil {
 		return err

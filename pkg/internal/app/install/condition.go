@@ -27,7 +27,7 @@ func (in *Installer) removeCondition(ctx context.Context, s *setup) {
 }
 
 func (liveNode) removeCondition(ctx context.Context, kubeconfig string) error {
-	c, err := newClient(kubeconfig)
+	c, err := newClient(ctx, kubeconfig)
 	if err != nil {
 		return err
 	}

@@ -17,14 +17,14 @@ const argumentsVariable = "KUBELET_KUBECONFIG_ARGS"
 // still find the original in the first.
 func kubeconfigFlag(path string) string { return " --kubeconfig=" + path }
 
-// kubeletArguments returns the value of argumentsVariable as it is without Holdfast.
-func (in *Installer) kubeletArguments(ctx context.Context, through string) (string, error) {
+func (in *Installer) describeKubelet(ctx context.Context) (service, error) {
 	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
 	defer cancel()
-	kubelet, err := in.units.describe(ctx, kubeletUnit)
-	if err != nil {
-		return "", err
-	}
+	return in.units.describe(ctx, kubeletUnit)
+}
+
+// kubeletArguments returns the value of argumentsVariable as it is without Holdfast.
+func kubeletArguments(kubelet service, through string) (string, error) {
 	if len(kubelet.command) == 0 {
 		return "", fmt.Errorf("this machine has no %s; join it to a cluster first", kubeletUnit)
 	}

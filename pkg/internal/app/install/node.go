@@ -49,7 +49,7 @@ const (
 )
 
 func (liveNode) reach(ctx context.Context, kubeconfig string) error {
-	c, err := newClient(kubeconfig)
+	c, err := newClient(ctx, kubeconfig)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (liveNode) reach(ctx context.Context, kubeconfig string) error {
 
 // awaitHoldfast uses the kubeconfig that kubelet is about to get, so that a fault in it shows before kubelet restarts.
 func (liveNode) awaitHoldfast(ctx context.Context, s *setup) error {
-	c, err := newClient(s.Through.Path)
+	c, err := awaitClient(ctx, s.Through.Path)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (liveNode) awaitHoldfast(ctx context.Context, s *setup) error {
 // awaitKubelet waits for the node's Lease to be renewed. The Ready condition would not do, since it stays true for most
 // of a minute after kubelet has stopped.
 func (liveNode) awaitKubelet(ctx context.Context, s *setup, way route) error {
-	c, err := newClient(s.Direct)
+	c, err := awaitClient(ctx, s.Direct)
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (liveNode) awaitKubelet(ctx context.Context, s *setup, way route) error {
 // replaceKubeProxy deletes this node's kube-proxy pod, which a node has the right to do. The new pod mounts the
 // ConfigMap as kubelet now sees it: rewritten if kubelet goes through Holdfast, and otherwise the original.
 func (liveNode) replaceKubeProxy(ctx context.Context, s *setup, way route) (bool, error) {
-	c, err := newClient(s.Direct)
+	c, err := awaitClient(ctx, s.Direct)
 	if err != nil {
 		return false, err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/daemon"
 	"github.com/holdfast-edge/holdfast/pkg/internal/app/pki"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/execplugin"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/kubeconfig"
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/toggle"
 )
@@ -28,7 +29,11 @@ const generated = "# Written by holdfast install. To change it, edit " + ConfigF
 func (in *Installer) plan(ctx context.Context) (*setup, error) {
 	p := in.paths
 	s := &setup{Through: file{Path: p.home("kubelet.conf"), Mode: 0o600}}
-	arguments, err := in.kubeletArguments(ctx, s.Through.Path)
+	kubelet, err := in.describeKubelet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	arguments, err := kubeletArguments(kubelet, s.Through.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -80,22 +85,28 @@ func (in *Installer) plan(ctx context.Context) (*setup, error) {
 		s.PodAddress = netip.MustParseAddrPort(c.PodAccessAddress).Addr()
 	}
 
+	forPlugins := pluginSettings(original, c, kubelet)
+	if execplugin.IsUsedBy(original) {
+		if original, err = pki.WithLocalCertificate(c.StateDir, original); err != nil {
+			return nil, err
+		}
+	}
 	through, throughErr := original.Through("https://"+c.Listen, pki.CertificatePath(c.StateDir), nil)
 	settings, settingsErr := yaml.Marshal(c)
 	if err := errors.Join(throughErr, settingsErr, checkUnitText(c.StateDir), checkUnitText(arguments)); err != nil {
 		return nil, err
 	}
 	s.Through.Content = generated + string(through)
-	s.Service = append(s.Service, serviceFiles(p, s, c, settings)...)
+	s.Service = append(s.Service, serviceFiles(p, s, c, settings, forPlugins)...)
 	dropIn := kubeletDropIn(arguments + kubeconfigFlag(s.Through.Path))
 	s.Kubelet = []file{{Path: p.systemd(kubeletUnit+".d", "90-holdfast.conf"), Content: dropIn, Mode: 0o644}}
 	return s, nil
 }
 
 // serviceFiles returns the files of holdfast.service. The link that enables it comes last.
-func serviceFiles(p paths, s *setup, c *config.Config, settings []byte) []file {
+func serviceFiles(p paths, s *setup, c *config.Config, settings []byte, forPlugins string) []file {
 	program, settingsFile := p.home("bin/holdfast"), p.join(SettingsFile)
-	dropIn := serviceDropIn(program, settingsFile, c)
+	dropIn := serviceDropIn(program, settingsFile, c) + forPlugins
 	return []file{
 		{Path: program, Link: p.version(s.Version)},
 		// kubelet's new kubeconfig is written with the service, so that it can be tried before kubelet gets it.

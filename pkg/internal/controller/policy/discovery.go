@@ -31,8 +31,8 @@ var allGroups = replay.DocumentKey{
 	Path: "/apis", Accept: "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
 }
 
-// Discovery learns what custom resources are called, while neverStore has an entry that is not built in. The config file
-// needs it too, so it runs whether or not the controller does.
+// Discovery learns what custom resources are called, while neverStore has an entry that is not built in. The config
+// file needs it too, so it runs whether or not the controller does.
 type Discovery struct {
 	Cache    *cache.Cache
 	Replayer *replay.Replayer
@@ -49,8 +49,8 @@ func (d *Discovery) Intercepts(call *request.Call) bool {
 	return d.Cache.NeedsDiscovery(call.Query.Resource.String())
 }
 
-// RoundTrip implements proxy.Interceptor. It holds a resource's first answer back until its names are known, so that not
-// even that answer is stored against the policy.
+// RoundTrip implements proxy.Interceptor. It holds a resource's first answer back until its names are known, so that
+// not even that answer is stored against the policy.
 func (d *Discovery) RoundTrip(call *request.Call, send func([]byte) (*http.Response, error)) (*http.Response, error) {
 	resp, err := send(nil)
 	if err == nil && resp.StatusCode < http.StatusMultipleChoices {

@@ -10,7 +10,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/util/status"
 )
 
-// Mistakes names each CachePolicy whose nodeSelector the CRD lets through, but which selects no node since it is invalid.
+// Mistakes names each CachePolicy whose nodeSelector the CRD lets through, but which selects no node since it is
+// invalid.
 func (c *Controller) Mistakes() (mistakes []status.Mistake) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 // since kubectl cannot name a resource without it.
 func (c *Controller) Observe(o request.Outcome) {
 	answered := o.Succeeded() || o.Code == http.StatusForbidden || o.Code == http.StatusNotFound
-	if !o.Offline && answered && o.Verb.IsRead() && (o.HasCertificate || o.UserAgent == "kubectl") {
+	if !o.Offline && answered && o.Verb.IsRead() && (o.HasCertificate || o.IsThisNode || o.UserAgent == "kubectl") {
 		c.WantDiscovery(cache.ClientOf(&o.Call))
 	}
 }

@@ -24,7 +24,7 @@ func TestResourceArgs(t *testing.T) {
 		"mice.example.com":                     "mice.example.com Mouse rodent ms mouse.v2.example.com example.com/v1/Mouse",
 		"mice.example.com mice.v1.example.com": "mice mice.v1.example.com",
 		"serviceaccounts/token":                "serviceaccounts/token ServiceAccount/token sa/token",
-		"":                                     "secrest mouses secrets.apps mice.example deployments.app token",
+		"":                                     "secrts mouses secrets.apps mice.example deployments.app token",
 	} {
 		for text := range strings.FieldsSeq(texts) {
 			arg, err := ParseResourceArg(text)

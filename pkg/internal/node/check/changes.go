@@ -31,6 +31,9 @@ func (c Checker) Fingerprint(s status.Status, entries []cache.Entry) uint64 {
 	for _, certificate := range s.Certificates {
 		sum += hashOf(certificate.Kubeconfig, certificate.NotAfter.Unix())
 	}
+	for _, plugin := range s.ExecPlugins {
+		sum += hashOf(plugin.Kubeconfig, plugin)
+	}
 	if s.LocalLeases != nil {
 		sum += hashOf(s.LocalLeases.Eligible, s.LocalLeases.Ineligible)
 	}

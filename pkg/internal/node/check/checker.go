@@ -124,6 +124,9 @@ func (c Checker) Run(ctx context.Context, s status.Status, entries []cache.Entry
 	for _, certificate := range s.Certificates {
 		r.checkCertificate(certificate)
 	}
+	for _, plugin := range s.ExecPlugins {
+		r.checkExecPlugin(plugin)
+	}
 	r.Ready = r.Count(Error) == 0
 	return r.Report
 }

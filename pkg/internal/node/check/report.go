@@ -28,6 +28,7 @@ const (
 	KubeProxy     Code = "kube-proxy"
 	ListConflict  Code = "list-conflict"
 	Certificate   Code = "certificate"
+	ExecPlugin    Code = "exec-plugin"
 	PodObject     Code = "pod-object"
 	PodToken      Code = "pod-token"
 	ImagePull     Code = "image-pull"
@@ -51,7 +52,7 @@ const (
 var Codes = []Code{
 	CacheUnusable, Oversize, Kubelet, KubeProxy, ListConflict, Certificate, PodObject, PodToken, ImagePull,
 	Toleration, RestartPolicy, Volume, Runtime, AddonDirect, StartRequest, StartWrite, Lease, RemoteService,
-	SitePeer, SiteLabel, HoldUpdates, Override, Config,
+	SitePeer, SiteLabel, HoldUpdates, Override, ExecPlugin, Config,
 }
 
 // IgnoreAnnotation is the pod annotation that lists, with commas, the codes that are not reported for that pod.

@@ -8,6 +8,10 @@ import (
 
 // checkSite gives only warnings: this node's own pods come back without its peers.
 func (r *run) checkSite(site status.Site) {
+	if site.CertificateProblem != "" {
+		r.add(Warning, SitePeer, "site", site.CertificateProblem,
+			"give the node's kubeconfig a client certificate from the cluster's CA, or set no site on this node")
+	}
 	if problem := site.LabelProblem; problem != nil {
 		r.add(Warning, SiteLabel, "label "+site.Label, problem.Reason, problem.Cure)
 	}

@@ -28,6 +28,8 @@ import (
 const (
 	rowKey         = "fingerprint"
 	serviceTimeout = 15 * time.Second
+	// credentialTimeout is short because every caller's answer waits for the check. A later one gets the credential.
+	credentialTimeout = 3 * time.Second
 )
 
 // retryBackoff spaces the tries to read the Service. A node that may never read it goes on trying, so the cap is high.
@@ -228,7 +230,13 @@ func (g *Guard) service(ctx context.Context) (service corev1.Service, err error)
 	query := request.Query{
 		Resource: request.Core("services"), Form: request.Whole, Namespace: metav1.NamespaceDefault, Name: "kubernetes",
 	}
-	get := fetch.ForObject(g.options.Own(), query, wire.Protobuf)
+	own := g.options.Own()
+	obtaining, stop := context.WithTimeout(ctx, credentialTimeout)
+	defer stop()
+	if _, err := g.options.Client.Pool.Obtain(obtaining, own); err != nil {
+		return service, err
+	}
+	get := fetch.ForObject(own, query, wire.Protobuf)
 	// The API server's own cache answers even while etcd does not.
 	get.Query.Set("resourceVersion", "0")
 	object, err := g.options.Client.Object(ctx, get)

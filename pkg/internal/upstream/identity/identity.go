@@ -19,7 +19,7 @@ type Identity struct {
 	// ID keys the cache. It is a hash of all that authorization can depend on.
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// IsNodeIdentity marks the node's own programs: the Keyring's certificates, a node's token, and kube-proxy.
+	// IsNodeIdentity marks the node's own programs: the Keyring's users, a node's token, and kube-proxy.
 	IsNodeIdentity bool `json:"essential,omitempty"`
 }
 
@@ -45,6 +45,8 @@ type Caller struct {
 	identity Identity
 	// hash identifies a bearer token.
 	hash string
+	// plugin is set for a local certificate.
+	plugin *plugin
 }
 
 func tokenCaller(token string) Caller {
@@ -63,6 +65,9 @@ type Registry struct {
 // Caller reads a request's credential. It costs no round trip.
 func (r Registry) Caller(connection *tls.ConnectionState, header http.Header) Caller {
 	if connection != nil && len(connection.PeerCertificates) > 0 {
+		if c, ok := r.localCaller(connection.PeerCertificates[0]); ok {
+			return c
+		}
 		if who, pair := r.recognize(connection.PeerCertificates[0]); pair != nil {
 			return Caller{Credential: upstream.Credential{Certificate: pair}, identity: who}
 		}
@@ -81,14 +86,25 @@ func (r Registry) Caller(connection *tls.ConnectionState, header http.Header) Ca
 
 // Known returns the caller's identity, if that is proven without asking upstream.
 func (r Registry) Known(c Caller) (Identity, bool) {
+	if c.plugin != nil {
+		// A request that began as one user is not answered from that user's cache once the plugin gives another.
+		who, ok := r.user(c.plugin.file)
+		return c.identity, ok && who.ID == c.identity.ID
+	}
 	if c.hash == "" {
 		return c.identity, c.identity.ID != ""
 	}
-	return r.lookup(c)
+	who, ok := r.lookup(c)
+	if ok && !who.IsNodeIdentity {
+		// Whatever its name and groups, the user of the node's kubeconfig is the node's own, as with a certificate.
+		node, _ := r.Node()
+		who.IsNodeIdentity = who.ID == node.ID
+	}
+	return who, ok
 }
 
 // Credential returns what Holdfast may use on an identity's behalf. For a token
-// client, that is a token which it has presented to this process.
+// client, that is a token which it has presented to this process, unless a kubeconfig has the same user.
 func (r Registry) Credential(id string) (upstream.Credential, bool) {
 	if id == anonymous.ID {
 		return upstream.Credential{}, true
@@ -97,6 +113,14 @@ func (r Registry) Credential(id string) (upstream.Credential, bool) {
 		return upstream.Credential{Certificate: pair}, true
 	}
 	token := r.presentedBy(id)
+	if p, _ := r.pluginOf(id); p != nil {
+		if _, failure := p.state(); failure == nil || token == "" {
+			return p.as(id), true
+		}
+	}
+	if who, own, known := r.nodeTokenUser(); known && who.ID == id {
+		token = own
+	}
 	return upstream.Credential{Token: token, Identity: id}, token != ""
 }
 
@@ -104,6 +128,9 @@ func (r Registry) Credential(id string) (upstream.Credential, bool) {
 func (r Registry) Name(id string) string {
 	if name, ok := r.certificateName(id); ok {
 		return name
+	}
+	if p, who := r.pluginOf(id); p != nil {
+		return who.Name
 	}
 	if name, ok := r.tokenName(id); ok {
 		return name

@@ -27,7 +27,8 @@ const (
 )
 
 // Keyring has the key pairs of the kubeconfigs, and follows their rotation. A caller's certificate proves an identity
-// only if it is one of these, since Holdfast needs the private key to relay the request.
+// only if it is one of these, since Holdfast needs the private key to relay the request, or if it is the local
+// certificate of a kubeconfig with an exec plugin.
 type Keyring struct {
 	log *slog.Logger
 	// reading serializes access to the sources, so that a slow disk delays no caller whose certificate is known.
@@ -38,10 +39,13 @@ type Keyring struct {
 
 	mu    sync.Mutex
 	pairs []*pair
+	// connection is nil until Connect.
+	connection *connection
+	users      map[string]userRow
 	// The rest is from the node's kubeconfig.
 	authority []byte
 	roots     *x509.CertPool
-	ownToken  string
+	ownToken  Caller
 	node      *kubeconfig.File
 }
 
@@ -89,12 +93,16 @@ func (k *Keyring) setCurrent(s *source, certificate *tls.Certificate) {
 	}
 	k.pairs = slices.DeleteFunc(k.pairs, func(p *pair) bool { return !p.isValid() })
 	if certificate != nil && !found {
-		subject := certificate.Leaf.Subject
-		proof := append([]string{subject.CommonName}, slices.Sorted(slices.Values(subject.Organization))...)
-		who := Identity{ID: idOf("cert-", proof), Name: subject.CommonName, IsNodeIdentity: true}
+		who := identityOfCertificate(certificate.Leaf)
 		k.pairs = append(k.pairs, &pair{who: who, certificate: certificate, source: s})
 		k.log.Info("holding a client certificate", "user", who.Name, "notAfter", certificate.Leaf.NotAfter)
 	}
+}
+
+func identityOfCertificate(leaf *x509.Certificate) Identity {
+	subject := leaf.Subject
+	proof := append([]string{subject.CommonName}, slices.Sorted(slices.Values(subject.Organization))...)
+	return Identity{ID: idOf("cert-", proof), Name: subject.CommonName, IsNodeIdentity: true}
 }
 
 func (p *pair) isValid() bool { return p.retired.IsZero() || time.Since(p.retired) < rotationGrace }
@@ -146,15 +154,24 @@ func (k *Keyring) nodePair() *pair {
 	return k.find(func(p *pair) bool { return p.source == k.sources[0] })
 }
 
-// Node returns the identity of the node's own certificate, once there is one.
+// Node returns the identity of the node's kubeconfig: that of its certificate, or the last that upstream has proven.
 func (k *Keyring) Node() (Identity, bool) {
 	if p := k.nodePair(); p != nil {
 		return p.who, true
 	}
-	return Identity{}, false
+	if who, _, known := k.nodeTokenUser(); known {
+		return who, true
+	}
+	k.mu.Lock()
+	file, hasUser := k.node, k.ownToken.hash != "" || k.node != nil && k.sources[0].plugin != nil
+	k.mu.Unlock()
+	if !hasUser {
+		return Identity{}, false
+	}
+	return k.user(file)
 }
 
-// NodeName returns the name in the node's certificate, or "".
+// NodeName returns the name in the node's identity, or "".
 func (k *Keyring) NodeName() string {
 	who, _ := k.Node()
 	if name, ok := strings.CutPrefix(who.Name, "system:node:"); ok {
@@ -163,14 +180,23 @@ func (k *Keyring) NodeName() string {
 	return ""
 }
 
-// Own returns the credential for requests that Holdfast makes as the node. No caller is ever given it.
+// Own returns the credential for requests that Holdfast makes as the node. No caller is ever given it. It does not
+// wait: that is left to the request.
 func (k *Keyring) Own() upstream.Credential {
 	if p := k.nodePair(); p != nil {
 		return upstream.Credential{Certificate: p.certificate}
 	}
+	_, _, named := k.nodeTokenUser()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return upstream.Credential{Token: k.ownToken}
+	switch {
+	case k.connection == nil:
+	case k.sources[0].plugin != nil:
+		return upstream.Credential{Source: k.sources[0].plugin}
+	case k.ownToken.hash != "" && !named:
+		return upstream.Credential{Source: unnamedToken{k.connection.Tokens, k.ownToken}}
+	}
+	return k.ownToken.Credential
 }
 
 // Authority returns the CA bundle that the API server is verified with, or nil.

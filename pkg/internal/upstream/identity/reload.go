@@ -20,6 +20,12 @@ type source struct {
 	seen          []fs.FileInfo
 	// failed makes the next poll read the files even if they look the same, since the cause may have passed.
 	failed bool
+
+	// The rest is written under both of the Keyring's locks. file is the last content that could be read, key is its Key.
+	file              *kubeconfig.File
+	key, pluginDigest string
+	pluginSource
+	localFailed bool
 }
 
 // Run follows the files until ctx ends.
@@ -28,13 +34,18 @@ func (k *Keyring) Run(ctx context.Context) {
 	defer poll.Stop()
 	defer warn.Stop()
 	k.warnOfExpiry()
+	k.findUsers()
 	for {
 		select {
 		case <-poll.C:
 			k.refresh()
+			k.findUsers()
 		case <-warn.C:
 			k.warnOfExpiry()
 		case <-ctx.Done():
+			for _, s := range k.pluginSources() {
+				s.plugin.stop()
+			}
 			return
 		}
 	}
@@ -60,14 +71,14 @@ func (k *Keyring) refresh() {
 	}
 	for _, s := range k.sources {
 		changed := !slices.EqualFunc(s.seen, stat(s.files), sameFile)
-		if !changed && !s.failed {
-			continue
+		if changed || s.failed {
+			err := k.read(s)
+			s.failed = err != nil
+			if s.failed && changed {
+				k.log.Warn("cannot read a changed kubeconfig or certificate", "error", err)
+			}
 		}
-		err := k.read(s)
-		s.failed = err != nil
-		if s.failed && changed {
-			k.log.Warn("cannot read a changed kubeconfig or certificate", "error", err)
-		}
+		k.keepLocalCertificate(s)
 	}
 }
 
@@ -102,8 +113,9 @@ func (k *Keyring) read(s *source) error {
 		}
 	}
 	s.seen = append(s.seen, stat(s.files[1:])...)
+	k.setFile(s, file)
 	if s == k.sources[0] {
-		k.setNodeConfig(file)
+		k.setNodeConfig(s.file)
 	}
 	certificate, err := file.KeyPair()
 	k.setCurrent(s, certificate)
@@ -112,10 +124,13 @@ func (k *Keyring) read(s *source) error {
 
 func (k *Keyring) setNodeConfig(file *kubeconfig.File) {
 	bundle, err := file.Authority()
-	token := file.Token()
+	var own Caller
+	if token := file.Token(); token != "" {
+		own = tokenCaller(token)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.node, k.ownToken = file, token
+	k.node, k.ownToken = file, own
 	if err != nil {
 		return
 	}

@@ -24,8 +24,8 @@ type ignoredKey struct {
 	entry string
 }
 
-// keyReader compares a file's keys with client-go's types. client-go's strict decoder would give no lines, and its errors
-// may quote secrets.
+// keyReader compares a file's keys with client-go's types. client-go's strict decoder would give no lines, and its
+// errors may quote secrets.
 type keyReader struct {
 	ignored []ignoredKey
 	// notBase64 is the place of the first value that should be base64 and is not.

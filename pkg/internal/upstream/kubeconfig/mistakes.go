@@ -36,8 +36,8 @@ func (f *File) uses(entry string) bool {
 	}, entry)
 }
 
-// Mistakes returns what does not work as written in the context, and is yet no reason to refuse the file. A misspelt key
-// is not read as meant, because the client that shares the file would not read it either.
+// Mistakes returns what does not work as written in the context, and is yet no reason to refuse the file. A misspelt
+// key is not read as meant, because the client that shares the file would not read it either.
 func (f *File) Mistakes() []status.Mistake {
 	mistakes := f.ignoredKeys()
 	cluster, user := entryPath("clusters", f.clusterName)+".", entryPath("users", f.userName)+"."
@@ -58,7 +58,7 @@ func (f *File) Mistakes() []status.Mistake {
 			mistakes = append(mistakes, f.mistake(file.entry+file.key, f.withoutSecrets(problem), cure))
 		}
 	}
-	if f.Cluster.InsecureSkipTLSVerify && (f.Cluster.CertificateAuthority != "" || f.Cluster.CertificateAuthorityData != nil) {
+	if c := f.Cluster; c.InsecureSkipTLSVerify && (c.CertificateAuthority != "" || c.CertificateAuthorityData != nil) {
 		mistakes = append(mistakes, f.mistake(cluster+"insecure-skip-tls-verify",
 			"it is true, so the certificate-authority is ignored", "remove one"))
 	}

@@ -17,6 +17,8 @@ type Status struct {
 	Cache        Cache         `json:"cache"`
 	Conflicts    []Conflict    `json:"conflicts"`
 	Certificates []Certificate `json:"certificates"`
+	// ExecPlugins are those of the kubeconfigs that Holdfast holds.
+	ExecPlugins []ExecPlugin `json:"execPlugins,omitempty"`
 	// Outages are the most recent ones, oldest first.
 	Outages []Outage `json:"outages,omitempty"`
 	// LocalLeases is nil unless some are declared.
@@ -125,6 +127,8 @@ type Site struct {
 	Label        string        `json:"label,omitempty"`
 	LabelProblem *LabelProblem `json:"labelProblem,omitempty"`
 	Peers        []Peer        `json:"peers"`
+	// CertificateProblem says why this node cannot show its peers a certificate, now or after an offline reboot.
+	CertificateProblem string `json:"certificateProblem,omitempty"`
 }
 
 // LabelProblem is what keeps a site's label from being resolved to Nodes.
