@@ -25,8 +25,8 @@ func TestInstallUnderTheNameKubelite(t *testing.T) {
 		t.Fatalf("the clients are not called kubelite:\n%s", views)
 	}
 	// Only kubelet is shown the rewrite that leads pods to Holdfast.
-	environments := node.Run(t, "sh", "-c", "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n'")
-	if !strings.Contains(environments, "KUBERNETES_SERVICE_HOST=169.254.") {
+	environments := node.Run(t, "sh", "-c", "cat /run/containerd/*.task/k8s.io/*/config.json")
+	if !strings.Contains(environments, "KUBERNETES_SERVICE_HOST="+podAddress) {
 		t.Fatal("no pod has been pointed at Holdfast")
 	}
 	rig.Eventually(t, patience, "check finds no error", func(ctx context.Context) error {

@@ -45,12 +45,13 @@ func NewRecognizer(s *store.Store, nodeName func() string) *Recognizer {
 // Of returns the component that makes a call, or "". The answer grants no right: a caller whose identity is not yet
 // known goes by its user agent alone.
 func (r *Recognizer) Of(call *request.Call) request.Component {
+	selectsLikeKubeProxy := strings.Contains(call.Query.Labels, serviceProxyLabel)
 	switch {
 	case call.Impersonated || startup.IsInteractive(call.UserAgent):
 		return ""
 	case (call.IsThisNode || call.Identity == "") && r.isKubelet(call):
 		return request.Kubelet
-	case call.IsNodeIdentity && (identity.IsKubeProxy(call.User) || strings.Contains(call.Query.Labels, serviceProxyLabel)):
+	case call.IsNodeIdentity && (identity.IsKubeProxy(call.User) || selectsLikeKubeProxy):
 		return request.KubeProxy
 	}
 	return ""
@@ -67,11 +68,14 @@ func (r *Recognizer) isKubelet(call *request.Call) bool {
 }
 
 // revealsKubelet looks at a call that is made with kubelet's identity, which other programs may borrow. Only kubelet
-// renews the node's Lease. Others list the node's pods too, so that counts only until kubelet has been found: at the
-// first start the list may come before the Lease.
+// renews the node's Lease. But at its first start it lists Services and pods before that, and must be shown their
+// rewrites. Others may list those too, so that counts only until kubelet has been found.
 func (r *Recognizer) revealsKubelet(call *request.Call) bool {
 	query := call.Query
 	renewsLease := call.Verb.IsWrite() && query.Resource.IsLeases() && query.Namespace == corev1.NamespaceNodeLease
 	node, listsPods := workload.NodeNameOf(query)
-	return renewsLease || r.kubelet == "" && (call.UserAgent == string(request.Kubelet) || listsPods && node == r.nodeName())
+	// kube-proxy always has a label selector.
+	listsServices := query.Resource == request.Core("services") && query.Namespace+query.Name+query.Labels == ""
+	isLikely := call.UserAgent == string(request.Kubelet) || listsServices || listsPods && node == r.nodeName()
+	return renewsLease || r.kubelet == "" && isLikely
 }
