@@ -31,7 +31,8 @@ func NamesOf(resource string) (names Names, isBuiltIn bool) {
 func (n Names) String() string { return strings.TrimSuffix(n.Plural+"."+n.Group, ".") }
 
 func (n Names) include(name string) bool {
-	return name == n.Plural || name == n.Singular || strings.EqualFold(name, n.Kind) || slices.Contains(n.ShortNames, name)
+	all := append([]string{n.Plural, n.Singular, strings.ToLower(n.Kind)}, n.ShortNames...)
+	return name != "" && slices.Contains(all, name)
 }
 
 // ResourceArg is a resource as a person names it: by its plural, singular, kind or short name, in any letter case, and

@@ -5,6 +5,7 @@ package yamlfile
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"sort"
 	"strings"
 	"unicode"
@@ -20,7 +21,9 @@ func FirstLine(text []byte, fails func(head []byte) bool) int {
 		end += len(line)
 		ends = append(ends, end)
 	}
-	return 1 + sort.Search(len(ends)-1, func(i int) bool { return fails(text[:ends[i]]) })
+	// Without the empty lines, a bad byte near the end would give another error than it does in the whole text.
+	padding := []byte("\n\n\n")
+	return 1 + sort.Search(len(ends)-1, func(i int) bool { return fails(slices.Concat(text[:ends[i]], padding)) })
 }
 
 // WithStrayText adds to err the first line that has something from a web page or a word processor, if one has. That is
