@@ -91,7 +91,12 @@ func takeOne[T any](t *rapid.T, from *[]T) T {
 func (m *machine) write(t *rapid.T) {
 	m.now += wire.RV(rapid.IntRange(1, 2).Draw(t, "gap"))
 	o := object{key: rapid.SampledFrom(modelKeys).Draw(t, "key"), rv: m.now, tier: rapid.SampledFrom([]string{"x", "y"}).Draw(t, "tier")}
-	c := revision{o, m.at(named(o.key), m.now) != nil && rapid.Bool().Draw(t, "delete")}
+	before := m.at(named(o.key), m.now)
+	c := revision{o, before != nil && rapid.Bool().Draw(t, "delete")}
+	if c.deleted {
+		// A deletion's event has the object as it last was.
+		c.tier = before[0].tier
+	}
 	m.changes = append(m.changes, c)
 	t.Logf("write %+v", c)
 }

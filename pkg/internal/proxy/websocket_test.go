@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -24,7 +25,7 @@ func (d divertAll) HandlerFor(*http.Request) (http.HandlerFunc, bool) {
 
 // dialWatch opens a WebSocket to a watch that has been accepted, and whose body is written by respond.
 func dialWatch(t *testing.T, respond func(*timedWriter)) (*Proxy, *websocket.Conn) {
-	p := New(Options{Stopping: t.Context(), Diverter: divertAll(func(w http.ResponseWriter, _ *http.Request) {
+	p := New(Options{Stopping: t.Context(), Log: slog.New(slog.DiscardHandler), Diverter: divertAll(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", wire.MediaJSON)
 		w.WriteHeader(http.StatusOK)
 		respond(newTimedWriter(w))
