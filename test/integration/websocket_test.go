@@ -3,6 +3,7 @@ package integration
 import (
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -63,7 +64,7 @@ func TestWebSocketWatchIsTheAPIServersByteForByte(t *testing.T) {
 		text   string
 	}
 	admin, nobody := f.cluster.Admin, env.Credential{}
-	inParallel(t, map[string]comparison{
+	cases := map[string]comparison{
 		"fabric8":         {reader, client.asFabric8, changes, "", upgraded, "DELETED"},
 		"protobuf":        {admin, header("Accept", asProtobuf), changes, "", upgraded, "DELETED"},
 		"metadata":        {admin, header("Accept", asProtobuf+toMetadata), changes, "", upgraded, "PartialObjectMetadata"},
@@ -88,7 +89,8 @@ func TestWebSocketWatchIsTheAPIServersByteForByte(t *testing.T) {
 		"two protocols":   {admin, header(protocolHeader, "one,two"), quiet, "", http.StatusBadRequest, ""},
 		"old version":     {admin, header("Sec-WebSocket-Version", "8"), quiet, "", http.StatusBadRequest, ""},
 		"no origin":       {admin, func(c client) client { return c.without("Origin") }, quiet, "", http.StatusForbidden, ""},
-	}, func(t *testing.T, c comparison) {
+	}
+	compare := func(t *testing.T, c comparison) {
 		ask := func(server env.Endpoint) transcript {
 			caller := newClient(t, server, c.as).upgrading()
 			if c.edit != nil {
@@ -101,7 +103,13 @@ func TestWebSocketWatchIsTheAPIServersByteForByte(t *testing.T) {
 			t.Fatalf("the API server answers %d %.500q", want.Code, want.Bytes)
 		}
 		wantEqual(t, "the answer", ask(f.holdfast.Endpoint), want)
-	})
+	}
+	// Parallel subtests would wait their turn behind other tests, for longer than the API server keeps these events.
+	var running sync.WaitGroup
+	for name, c := range cases {
+		running.Go(func() { t.Run(name, func(t *testing.T) { compare(t, c) }) })
+	}
+	running.Wait()
 }
 
 func TestWebSocketWatchIsRecordedAndHeld(t *testing.T) {
