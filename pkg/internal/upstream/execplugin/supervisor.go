@@ -77,8 +77,11 @@ func supervise(searchPath, command string, args []string) (exitCode int) {
 	} else if err != nil {
 		return exitCannotRun
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = cmd.Wait() // ProcessState says how it ended.
+	}()
 	select {
 	case <-ctx.Done():
 		// It is not waited for: one that is stuck in the kernel would never end.
