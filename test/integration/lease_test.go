@@ -413,14 +413,17 @@ func TestLeaseRenewalsAreNotCommitted(t *testing.T) {
 		change()
 		l = leaseOf(f.claim(c, l, "a"))
 		c.get(f.lease())
-		before := written()
-		for range 10 {
-			l = leaseOf(f.claim(c, l, "a"))
-			c.get(f.lease()).wantHolder("a")
-			// Commits gather for less than this.
-			time.Sleep(300 * time.Millisecond)
-		}
-		wantEqual(t, "the bytes written", written(), before)
+		// The start of an outage is itself written, by goroutines that may run after the first renewals.
+		eventually(t, func() error {
+			before := written()
+			for range 10 {
+				l = leaseOf(f.claim(c, l, "a"))
+				c.get(f.lease()).wantHolder("a")
+				// Commits gather for less than this.
+				time.Sleep(300 * time.Millisecond)
+			}
+			return equal("the bytes written", written(), before)
+		})
 	}
 }
 
