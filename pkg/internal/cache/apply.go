@@ -89,7 +89,12 @@ func (a *applier) publish(v *view, d *draft) {
 		return
 	}
 	f.publish(v, d.snapshot)
-	for _, replaced := range a.catalog.collector.completeHandover(f, v.key.Query) {
+	f.completeHandover(v)
+}
+
+// completeHandover discards the views that this one has replaced, now that it can be read.
+func (f *family) completeHandover(v *view) {
+	for _, replaced := range f.catalog.collector.completeHandover(f, v.key.Query) {
 		if old := f.views[replaced]; old != nil {
 			f.discard(old)
 		}

@@ -15,6 +15,18 @@ type Cursor struct{ seen store.Set }
 // the cursor, gives a deleted one an empty item, and moves the cursor on. If it cannot tell which keys those are, it
 // visits every item and reports that the scan was whole. After an error, what it has visited must be ignored.
 func (c *Cache) ScanChanges(key Key, cursor *Cursor, visit func(key string, item wire.Item)) (whole bool, err error) {
+	if g := c.newerGrant(key); g != nil {
+		filter, err := c.selection(g.Source, key.Query)
+		if err != nil {
+			return false, err
+		}
+		return c.ScanChanges(g.key(), cursor, func(key string, item wire.Item) {
+			if keep, _ := filter.Keeps(item); !keep {
+				item = wire.Item{}
+			}
+			visit(key, item)
+		})
+	}
 	err = c.readView(key, func(tx *store.Tx, s *snapshot) (err error) {
 		if whole, err = s.Items.ScanChanges(tx, cursor.seen, visit); err == nil {
 			cursor.seen = s.Items.Set
@@ -62,6 +74,9 @@ func (c *Cache) EntriesOf(resource request.Resource) (entries []Entry) {
 			entries = append(entries, f.entry(v))
 		}
 		f.mu.Unlock()
+	}
+	for i, e := range entries {
+		entries[i] = c.catalog.withShared(e)
 	}
 	return entries
 }

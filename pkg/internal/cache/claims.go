@@ -50,7 +50,7 @@ func (o *claimOwner) conflictsWith(query request.Query, policy *Policy) (conflic
 	if o.claimOn(query) != nil {
 		return nil, 0
 	}
-	keepBoth := policy.keepsBoth(o.UserAgent)
+	keepBoth := policy.keepsBoth(o.UserAgent) || o.Identity == SharedIdentity
 	for _, c := range o.Claims {
 		samePath := c.Query.Namespace == query.Namespace
 		oneContainsTheOther := c.Query.Namespace == "" || query.Namespace == ""

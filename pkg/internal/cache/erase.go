@@ -26,8 +26,8 @@ func (c *Cache) Erase(pick func(Entry) bool) (erased int) {
 func (v *view) ifUnchanged(seen Entry, update func(*family)) (unchanged bool) {
 	v.update(func(f *family) {
 		now := f.entry(v)
-		unchanged = now.Denied == seen.Denied && now.Stored == seen.Stored && now.Watched == seen.Watched &&
-			time.Duration(now.lastUsed-seen.lastUsed) < time.Second
+		unchanged = now.Denied == seen.Denied && (now.Stored == seen.Stored || seen.Shared) &&
+			now.Watched == seen.Watched && time.Duration(now.lastUsed-seen.lastUsed) < time.Second
 		if unchanged {
 			update(f)
 		}

@@ -100,7 +100,7 @@ const saveLastUsedEvery = onlineTime(5 * time.Minute)
 func (f *family) touch(v *view) {
 	previous := v.use.LastUsed
 	v.use.LastUsed = f.catalog.clock.now()
-	if v.stored != nil && previous/saveLastUsedEvery != v.use.LastUsed/saveLastUsedEvery {
+	if (v.stored != nil || v.use.Grant != nil) && previous/saveLastUsedEvery != v.use.LastUsed/saveLastUsedEvery {
 		f.catalog.store.EnqueueWithRetry(saveHeader{view: v})
 	}
 }
@@ -143,7 +143,8 @@ func (f *family) empty(v *view) {
 
 // discard removes a view. One that is being watched stays in the catalog, empty, and is fetched again.
 func (f *family) discard(v *view) {
-	if len(v.watches) == 0 {
+	f.revokeGrant(v)
+	if !v.isRecorded() {
 		f.remove(v)
 		return
 	}
@@ -152,6 +153,7 @@ func (f *family) discard(v *view) {
 }
 
 func (f *family) remove(v *view) {
+	f.revokeGrant(v)
 	f.empty(v)
 	v.removed = true
 	delete(f.views, v.key.Query)

@@ -35,7 +35,12 @@ type Entry struct {
 	Oversize bool
 	// Unread is set for an object that its client has created or deleted, and has not asked about since.
 	Unread bool
+	// Shared is set if a shared view answers for it. Count and Bytes are only what it holds itself.
+	Shared bool
+	// Via is the identity whose credential fetches the view. It is the view's own, except for a shared view.
+	Via string
 
+	grant    *grant
 	lastUsed onlineTime
 	// evictable is the room that evicting it would free, and awaitedRoom how much more it needs if it is waiting for room.
 	evictable, awaitedRoom int64
@@ -69,6 +74,8 @@ func (f *family) entry(v *view) Entry {
 		NeedsRESTMapping: v.needsRESTMapping(mapping),
 		Denied:           v.use.Denied != "",
 		Unread:           v.use.Unread,
+		Via:              cmp.Or(v.use.Via, v.key.Identity),
+		grant:            f.validGrant(v),
 		lastUsed:         v.use.LastUsed,
 		evictable:        f.evictable(v),
 	}
@@ -89,13 +96,13 @@ func (f *family) entry(v *view) Entry {
 // describe takes the lock. It finds nothing if the view has been removed.
 func (v *view) describe() (e Entry, found bool) {
 	v.update(func(f *family) { e, found = f.entry(v), true })
-	return e, found
+	return v.family.catalog.withShared(e), found
 }
 
 // Entry describes the view with that key.
 func (c *Cache) Entry(key Key) (e Entry, found bool) {
 	c.catalog.update(key, func(f *family, v *view) { e, found = f.entry(v), true })
-	return e, found
+	return c.catalog.withShared(e), found
 }
 
 // RESTMapping returns what upstream has shown of a resource's kind and scope.
@@ -154,6 +161,9 @@ func (op awaitItems) Done(outcome store.Outcome) { op.readable <- outcome.IsVisi
 
 // Scan visits one view's items, whoever may read them, and returns its version.
 func (c *Cache) Scan(key Key, visit func(wire.Meta, wire.Item)) (rv wire.RV, err error) {
+	if g := c.newerGrant(key); g != nil {
+		return c.scanSelection(g, key.Query, visit)
+	}
 	err = c.readView(key, func(tx *store.Tx, s *snapshot) error {
 		rv = s.RV
 		return s.Items.Scan(tx, func(_ []byte, item wire.Item) error {

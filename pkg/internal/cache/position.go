@@ -127,6 +127,13 @@ func (f *family) positionsAt(watcher digest, rv wire.RV) (found []position) {
 	return found
 }
 
+// ResumesAtPosition reports whether a watch from that version continues one from no version.
+func (c *Cache) ResumesAtPosition(client Client, query request.Query, rv wire.RV) bool {
+	f := c.catalog.lock(client.Identity, query.Resource)
+	defer f.unlock()
+	return slices.ContainsFunc(f.positionsAt(watcherOf(client, query), rv), func(p position) bool { return !p.Plain })
+}
+
 // storedPositions returns the positions for the header. It needs the lock.
 func (f *family) storedPositions(v *view) (stored []keptPosition) {
 	for _, p := range v.positions {

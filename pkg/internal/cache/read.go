@@ -63,23 +63,32 @@ type Answer struct {
 // source is a view that may hold an answer, as one read transaction has it.
 type source struct {
 	view *view
+	// holder has the snapshot. It is the view itself, or the shared view that its grant leads to.
+	holder *view
 	*snapshot
 }
 
+// query is what the source may answer, and held what its items are the answer to.
 func (s source) query() request.Query { return s.view.key.Query }
+func (s source) held() request.Query  { return s.holder.key.Query }
 
 // Read calls answer with the best source that proves the query's result. If
 // answer returns an UnknownError, having sent nothing, the next source is tried.
 func (c *Cache) Read(client Client, read Read, answer func(*Answer) error) error {
 	mapping := c.RESTMapping(read.Query.Resource)
 	single := mapping.isSingle(read.Query)
-	views, miss := c.findViews(client, read.Query, single)
-	if len(views) == 0 {
+	sources, grants, miss := c.findViews(client, read.Query, single)
+	for v, g := range grants {
+		if shared := c.catalog.sharedView(g); shared != nil {
+			sources = append(sources, source{view: v, holder: shared})
+		}
+	}
+	if len(sources) == 0 {
 		return miss
 	}
 	err := c.store.Read(func(tx *store.Tx) error {
 		r := reading{cache: c, client: client, tx: tx, Read: read, mapping: mapping, answer: answer, miss: miss}
-		r.load(views)
+		r.load(sources)
 		if single {
 			return r.object()
 		}
@@ -102,12 +111,15 @@ func (c *Cache) Object(client Client, query request.Query) (item wire.Item, foun
 	return item, found, err
 }
 
-// findViews returns the views that could bear on the query, and the error to give if none answers it.
-func (c *Cache) findViews(client Client, query request.Query, single bool) (views []*view, miss UnknownError) {
+// findViews returns the views that could bear on the query, by their own snapshots or by their grants, and the error to
+// give if none answers it.
+func (c *Cache) findViews(
+	client Client, query request.Query, single bool,
+) (sources []source, grants map[*view]*grant, miss UnknownError) {
 	f := c.catalog.lock(client.Identity, query.Resource)
 	defer f.unlock()
 	if reason := c.deniedReason(f, query); reason != "" {
-		return nil, UnknownError(reason)
+		return nil, nil, UnknownError(reason)
 	}
 	miss = errNeverStored
 	if conflicting := c.collector.conflictingClaim(f, client, query); conflicting != "" && !single {
@@ -116,14 +128,22 @@ func (c *Cache) findViews(client Client, query request.Query, single bool) (view
 		miss = "the cache policy says never to store this resource"
 	}
 	consider := func(v *view) {
-		if v == nil || v.stored == nil {
+		if v == nil || v.stored == nil && v.use.Grant == nil {
 			return
 		}
 		if v.use.Denied != "" {
 			miss = UnknownError(v.use.Denied)
 			return
 		}
-		views = append(views, v)
+		if v.stored != nil {
+			sources = append(sources, source{view: v, holder: v})
+		}
+		if g := f.validGrant(v); g != nil {
+			if grants == nil {
+				grants = map[*view]*grant{}
+			}
+			grants[v] = g
+		}
 	}
 	if query.Name != "" {
 		for _, form := range request.Forms {
@@ -136,7 +156,7 @@ func (c *Cache) findViews(client Client, query request.Query, single bool) (view
 			consider(v)
 		}
 	}
-	return views, miss
+	return sources, grants, miss
 }
 
 // reading is one Read in progress.
@@ -152,17 +172,18 @@ type reading struct {
 }
 
 // load reads the views' snapshots, and puts the best source first.
-func (r *reading) load(views []*view) {
-	for _, v := range views {
-		s, err := v.readSnapshot(r.tx)
+func (r *reading) load(sources []source) {
+	for _, s := range sources {
+		var err error
+		s.snapshot, err = s.holder.readSnapshot(r.tx)
 		switch {
 		case err != nil:
-			r.cache.catalog.reportDamage(v)
+			r.cache.catalog.reportDamage(s.holder)
 			r.miss = errDamaged
-		case s == nil:
+		case s.snapshot == nil:
 		// An API that gives no versions may not filter as kube-apiserver does, so its views answer only their own query.
-		case s.RV != 0 || v.key.Query.In(r.Query.Form) == r.Query:
-			r.sources = append(r.sources, source{v, s})
+		case s.RV != 0 || s.query().In(r.Query.Form) == r.Query:
+			r.sources = append(r.sources, s)
 		}
 	}
 	if slices.ContainsFunc(r.sources, func(s source) bool { return !s.Superseded }) {
@@ -200,7 +221,7 @@ func converts(from, to request.Form) bool {
 
 func (r *reading) list() error {
 	for _, s := range r.sources {
-		filter, ok := selector.NewFilter(s.query(), r.Query, r.mapping.Scope == Namespaced)
+		filter, ok := selector.NewFilter(s.held(), r.Query, r.mapping.Scope == Namespaced)
 		if !ok || !converts(s.query().Form, r.Query.Form) {
 			continue
 		}
@@ -252,7 +273,7 @@ func (r *reading) offer(s source, a *Answer) (bool, error) {
 	err := r.answer(a)
 	switch {
 	case errors.Is(err, store.ErrDamaged):
-		r.cache.catalog.reportDamage(s.view)
+		r.cache.catalog.reportDamage(s.holder)
 		r.miss = errDamaged
 	case errors.As(err, &r.miss):
 	default:

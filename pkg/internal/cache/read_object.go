@@ -20,11 +20,16 @@ func (r *reading) object() error {
 	key := wire.Meta{Namespace: r.Query.Namespace, Name: r.Query.Name}.Key()
 	var present []candidate
 	var lacking []source
+	// unselected has the views whose shared view holds the object, but not for them.
+	unselected := map[*view]bool{}
 	var newest wire.RV
 	for _, s := range r.sources {
 		item, found, err := s.Items.Get(r.tx, key)
 		if err != nil {
 			return r.foundDamage(s)
+		}
+		if found && !r.selects(s, item) {
+			found, unselected[s.view] = false, true
 		}
 		if !found {
 			lacking = append(lacking, s)
@@ -44,7 +49,7 @@ func (r *reading) object() error {
 		if !proves && !wouldHold(s.query(), present, r.mapping) {
 			continue
 		}
-		if s.Items.VerifyAbsence(r.tx, key) != nil {
+		if (s.holder == s.view || !unselected[s.view]) && s.Items.VerifyAbsence(r.tx, key) != nil {
 			return r.foundDamage(s)
 		}
 		outdated = true
@@ -74,9 +79,22 @@ func (r *reading) object() error {
 	return r.miss
 }
 
+// selects reports whether one of the holder's items is a part of the source.
+func (r *reading) selects(s source, item wire.Item) bool {
+	if s.holder == s.view {
+		return true
+	}
+	filter, err := r.cache.selection(s.held(), s.query())
+	if err != nil {
+		return false
+	}
+	keeps, _ := filter.Keeps(item)
+	return keeps
+}
+
 // foundDamage fails the read: the damaged source may have been the one that knew best.
 func (r *reading) foundDamage(s source) error {
-	r.cache.catalog.reportDamage(s.view)
+	r.cache.catalog.reportDamage(s.holder)
 	return errDamaged
 }
 

@@ -105,6 +105,12 @@ func (c *Cache) MarkStale(key Key, drifted bool) {
 		if drifted {
 			c.drifted.Add(1)
 		}
+		if drifted && key.Identity == SharedIdentity {
+			// The shared watch began from this view, and has passed its fault on.
+			for _, w := range v.watches {
+				f.afterUnlock(w.expire)
+			}
+		}
 	})
 }
 

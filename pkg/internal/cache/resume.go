@@ -50,8 +50,8 @@ func (a *Answer) Resume(from wire.RV) (Resumption, bool, error) {
 // eventsAfter returns as many of the query's events after that version as lead up to the snapshot with no gap.
 func (w watchSource) eventsAfter(from wire.RV) history.Run {
 	r := w.reading
-	run := r.cache.catalog.history.Between(w.view, from, w.RV)
-	filter, ok := selector.NewFilter(w.query(), r.Query, r.mapping.Scope == Namespaced)
+	run := r.cache.catalog.history.Between(w.holder, from, w.RV)
+	filter, ok := selector.NewFilter(w.held(), r.Query, r.mapping.Scope == Namespaced)
 	if !ok || !w.heldSameItemsAt(run.To) {
 		return history.Run{}
 	}

@@ -121,6 +121,9 @@ type use struct {
 	// Denied is why the query must not be answered offline.
 	Denied   string     `json:"withheld,omitempty"`
 	LastUsed onlineTime `json:"lastUsed"`
+	// Grant is set on a subscriber's view. Via is set on a shared one, to the identity that last watched for it.
+	Grant *grant `json:"grant,omitempty"`
+	Via   string `json:"via,omitempty"`
 }
 
 func (v *view) lock() *family {

@@ -23,6 +23,8 @@ type Watch struct {
 	initial *List
 	columns []byte
 	single  bool
+	// subscribed is set for a Subscription's, which records nothing.
+	subscribed bool
 	// tracker is nil for Holdfast's own watch.
 	tracker *positionTracker
 }
@@ -34,9 +36,30 @@ func (c *Cache) BeginWatch(
 ) *Watch {
 	f := c.catalog.lock(client.Identity, query.Resource)
 	defer f.unlock()
+	w := c.openWatch(f, client, query, true, expire)
+	if w == nil {
+		return nil
+	}
+	v := w.view
+	w.tracker = f.trackPosition(v, client, options)
+	if options.WatchList {
+		w.initial = c.newList(v, encoding)
+		w.initial.client = client
+		return w
+	}
+	w.position.Store(uint64(options.RV))
+	w.expireIfRestored(f, client, options.RV)
+	// A watch from no version does not say what was deleted before it began.
+	started := watchStarted{from: cmp.Or(options.RV, latestRV)}
+	f.afterUnlock(func() { c.applier.enqueue(v, started, 0) })
+	return w
+}
+
+// openWatch takes the query's claim and its view. It needs the lock.
+func (c *Cache) openWatch(f *family, client Client, query request.Query, watching bool, expire func()) *Watch {
 	c.allow(f, query)
 	single := c.isSingle(query)
-	if _, ok := c.collector.admits(f, client, query, true); !ok && !single {
+	if _, ok := c.collector.admits(f, client, query, watching); !ok && !single {
 		c.collector.refuse(f, client, query)
 		return nil
 	}
@@ -47,28 +70,21 @@ func (c *Cache) BeginWatch(
 	w := &Watch{cache: c, view: v, expire: expire, single: single}
 	if !single {
 		// The policy can change between the two calls, so the claim can still fail.
-		w.claim = c.collector.claim(f, client, query, true)
+		w.claim = c.collector.claim(f, client, query, watching)
 		if w.claim == nil {
 			return nil
 		}
 		w.claim.watches++
 	}
 	v.watches, v.use.Listed = append(v.watches, w), true
-	w.tracker = f.trackPosition(v, client, options)
-	if options.WatchList {
-		w.initial = c.newList(v, encoding)
-		w.initial.client = client
-		return w
-	}
-	w.position.Store(uint64(options.RV))
-	if v.restore.predates(client.UserAgent, options.RV) {
-		v.restore.noteRelist(client.UserAgent)
-		f.afterUnlock(expire)
-	}
-	// A watch from no version does not say what was deleted before it began.
-	started := watchStarted{from: cmp.Or(options.RV, latestRV)}
-	f.afterUnlock(func() { c.applier.enqueue(v, started, 0) })
 	return w
+}
+
+func (w *Watch) expireIfRestored(f *family, client Client, from wire.RV) {
+	if mark := w.view.restore; mark.predates(client.UserAgent, from) {
+		mark.noteRelist(client.UserAgent)
+		f.afterUnlock(w.expire)
+	}
 }
 
 // Position returns the version that the watch has reached.

@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -160,7 +161,8 @@ func (c *Controller) handle(ctx context.Context, t task) {
 
 func (c *Controller) perform(ctx context.Context, a *attempt) error {
 	t := a.task
-	credential, ok := c.Credentials.Credential(t.key.Identity)
+	entry, _ := c.Cache.Entry(t.key)
+	credential, ok := c.Credentials.Credential(cmp.Or(entry.Via, t.key.Identity))
 	if !ok && c.dropIfGone(t) {
 		return errNothingToDo
 	}

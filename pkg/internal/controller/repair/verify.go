@@ -23,7 +23,7 @@ func (c *Controller) verify(ctx context.Context, a *attempt) error {
 	key := a.key
 	entry, ok := c.Cache.Entry(key)
 	checkpoint := c.Cache.Checkpoint(key)
-	if !ok || checkpoint == nil || entry.Stale || entry.Denied || !entry.Stored {
+	if !ok || checkpoint == nil || entry.Stale || entry.Denied || !entry.Stored || entry.Shared {
 		return nil
 	}
 	theirs, rv, err := c.upstreamVersions(ctx, a, entry)

@@ -37,6 +37,14 @@ func Covers(outer, inner request.Query) bool {
 	return true
 }
 
+// OnlyExcludes reports whether a query selects everything, or everything but some objects, as kube-proxy's do.
+func OnlyExcludes(q request.Query) bool {
+	includesField := func(term fields.Requirement) bool { return term.Operator != selection.NotEquals }
+	// A term that only excludes lets an object with no labels through.
+	includesLabel := func(term labels.Requirement) bool { return !term.Matches(labels.Set{}) }
+	return !slices.ContainsFunc(fieldTerms(q), includesField) && !slices.ContainsFunc(labelTerms(q), includesLabel)
+}
+
 // fieldTerms returns the terms of the query's field selector, and its namespace as one more. A Query's selectors are
 // canonical, so they always parse.
 func fieldTerms(q request.Query) fields.Requirements {
