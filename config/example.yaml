@@ -20,6 +20,8 @@ serverAddrs: []
 lbMode: priority
 # For a metered link: catch large lists up from the cache, and always ask for gzip.
 resumeLists: false
+# Also for a metered link: watch Services, EndpointSlices, Endpoints and Nodes once for all clients.
+shareWatches: false
 
 stateDir: /var/lib/holdfast
 listen: 127.0.0.1:10268

@@ -19,6 +19,8 @@ type source string
 const (
 	fromUpstream source = "upstream"
 	fromCache    source = "cache"
+	// fromSharedWatch is upstream's answer as a shared watch has it.
+	fromSharedWatch source = "shared"
 	// fromHoldfast is an error, or another answer that Holdfast made up.
 	fromHoldfast source = "holdfast"
 )

@@ -69,6 +69,25 @@ type Resumer interface {
 	CatchUp(context.Context, upstream.Credential, cache.Key) (wire.RV, error)
 }
 
+// Sharer answers lists and watches from one watch that serves several callers.
+type Sharer interface {
+	// Shares is asked of every request, before its caller need be known.
+	Shares(*request.Call) bool
+	// Subscribe has upstream prove the caller's right. It returns nil for a request that is to be relayed. stop ends a
+	// watch.
+	Subscribe(call *request.Call, credential upstream.Credential, stop func(error)) SharedRead
+}
+
+// SharedRead is one caller's part of a shared watch.
+type SharedRead interface {
+	Header() http.Header
+	// Objects returns the answer to a list, or what a watch begins with.
+	Objects() *cache.Answer
+	// Events returns the rest of a watch.
+	Events(request.Format) wire.Stream
+	Close()
+}
+
 // Metrics counts requests and their bytes.
 type Metrics interface {
 	Answered(source, verb string, code int, took time.Duration)

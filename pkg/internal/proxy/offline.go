@@ -79,9 +79,7 @@ func (x *exchange) storedAnswer(read cache.Read, encode func(*cache.Answer, rend
 			if a.retained != nil {
 				stored.Scan, stored.Measure = retainInScan(stored.Scan, a.retained.Item), nil
 			}
-			if transform != nil {
-				stored.Scan, stored.Measure = transformScan(stored.Scan, transform), nil
-			}
+			applyTransform(stored, transform)
 			return encode(stored, func(contentType string, size int) io.Writer {
 				begun = true
 				return begin(contentType, size)

@@ -43,6 +43,8 @@ type Options struct {
 	// Resumer is used only if ResumeLists is set.
 	ResumeLists bool
 	Resumer     Resumer
+	// Sharer is nil unless watches are shared.
+	Sharer Sharer
 
 	IsThisNode  func(identity.Identity) bool
 	ComponentOf func(*request.Call) request.Component

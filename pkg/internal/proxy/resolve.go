@@ -24,7 +24,7 @@ func (x *exchange) resolve(deliver func(*answer) error) {
 		defer x.makeStoppable()()
 	}
 	var err error
-	if !x.hasBodyStalled() && !x.resumeList() {
+	if !x.hasBodyStalled() && !x.answerShared() && !x.resumeList() {
 		err = x.relay()
 	}
 	if x.hasBodyStalled() && !x.begun {

@@ -49,7 +49,7 @@ func (x *exchange) respond(a *answer) (err error) {
 }
 
 func (x *exchange) writeObjects(a *answer, out *bodyWriter) error {
-	if a.source != fromCache {
+	if a.source != fromCache && a.source != fromSharedWatch {
 		return a.objects(a.transform, out.begin)
 	}
 	// A watch goes on afterwards, with nothing buffered.

@@ -24,7 +24,7 @@ type View struct {
 	Bytes           int64     `json:"bytes"`
 	ResourceVersion string    `json:"resourceVersion,omitempty"`
 	Confirmed       time.Time `json:"confirmed,omitzero"`
-	// State is stored, watched, stale, oversize, or withheld for a view that upstream has denied to its identity.
+	// State is stored, watched, shared, stale, oversize, or withheld if upstream has denied it to its identity.
 	State string `json:"state"`
 }
 

@@ -50,6 +50,7 @@ type Config struct {
 	ServerAddrs       []string `json:"serverAddrs"`
 	LBMode            string   `json:"lbMode"`
 	ResumeLists       bool     `json:"resumeLists"`
+	ShareWatches      bool     `json:"shareWatches"`
 	NodeName          string   `json:"nodeName"`
 
 	StateDir    string `json:"stateDir"`

@@ -14,6 +14,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.LBMode, "lb-mode", c.LBMode, "how requests are spread over the API servers: priority or rr")
 	flags.BoolVar(&c.ResumeLists, "resume-lists", c.ResumeLists,
 		"spare a metered link: catch large lists up from the cache, and always ask upstream for gzip")
+	flags.BoolVar(&c.ShareWatches, "share-watches", c.ShareWatches,
+		"spare a metered link: list and watch Services, EndpointSlices, Endpoints and Nodes once for all clients")
 	flags.StringVar(&c.NodeName, "node-name", c.NodeName,
 		"this node's name, where neither its credential nor the host name gives it")
 	flags.StringVar(&c.StateDir, "state-dir", c.StateDir, "the folder for the cache and the keys")

@@ -10,12 +10,16 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/replay"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/scheme"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/share"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/workload"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/identity"
 )
 
 func (d *daemon) priorityOf(e cache.Entry) cache.Priority {
 	id := e.Key.Identity
+	if id == cache.SharedIdentity {
+		return share.Priority(e.Key.Query)
+	}
 	isKubelet := e.Client.IsNodeIdentity && d.isThisNode(identity.Identity{ID: id, Name: d.Identities.Name(id)})
 	return workload.Priority(e, isKubelet)
 }
@@ -34,6 +38,8 @@ func describeView(e cache.Entry, user string) admin.View {
 		view.State = "oversize"
 	case e.Stale:
 		view.State = "stale"
+	case e.Shared:
+		view.State = "shared"
 	case e.Watched:
 		view.State = "watched"
 	}

@@ -33,6 +33,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/override"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/podaccess"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/rewrite"
+	"github.com/holdfast-edge/holdfast/pkg/internal/node/share"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/site"
 	"github.com/holdfast-edge/holdfast/pkg/internal/node/startup"
 	"github.com/holdfast-edge/holdfast/pkg/internal/proxy"
@@ -65,6 +66,7 @@ type daemon struct {
 	rewriter  *rewrite.Rewriter
 	overlay   *endpoints.Overlay
 	csiNode   *csinode.Guard
+	hub       *share.Hub
 	holder    *hold.Holder
 	overrides *override.Overrides
 	console   *console.Console
@@ -157,6 +159,7 @@ func wire(
 	d.Cache = cache.New(d.Store, c.MaxCacheSize.Value(), cachePolicy(c), log)
 	d.Cache.Prioritize(d.priorityOf)
 	d.Replayer = replay.New(d.Store)
+	d.hub = d.newHub()
 	d.Guard = cluster.NewGuard(cluster.Options{
 		Store: d.Store, Client: d.Client, Own: keyring.Own, Authority: keyring.Authority, Reset: d.reset, Log: log,
 	})
@@ -217,6 +220,7 @@ func (d *daemon) run(ctx context.Context) error {
 	var background sync.WaitGroup
 	for _, run := range []func(context.Context){
 		d.Identities.Run, d.Guard.Run, d.overlay.Run, d.holder.Run, d.leases.Run, d.keepAuthorities,
+		d.hub.Run, d.Cache.RunGrants,
 	} {
 		background.Go(func() { run(ctx) })
 	}

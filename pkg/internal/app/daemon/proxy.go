@@ -39,6 +39,9 @@ func (d *daemon) newProxy(ctx context.Context) *proxy.Proxy {
 		WarnedUserAgents: []string{"kubectl"},
 		Metrics:          d.metrics, Log: d.Log, Stopping: ctx,
 	}
+	if d.Config.ShareWatches {
+		options.Sharer = sharer{d.hub}
+	}
 	if c, running := d.manager.Running(repair.Name).(*repair.Controller); running {
 		options.Replay.WantDocument = c.WantDocument
 		options.Observers = append(options.Observers, c)
