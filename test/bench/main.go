@@ -20,7 +20,7 @@ import (
 type options struct {
 	holdfast, floor, yurthub string
 	objects, updates, rounds int
-	idle                     time.Duration
+	idle, quiet              time.Duration
 	encodings, suites        string
 	// builds are the binaries of Holdfast that are measured, each in a column of its own.
 	builds []build
@@ -30,9 +30,9 @@ type build struct{ name, path string }
 
 var mediaTypes = map[string]string{"protobuf": "application/vnd.kubernetes.protobuf", "json": "application/json"}
 
-const listsSuite, oneObjectSuite, siteSuite = "lists", "one-object", "site"
+const listsSuite, nodeSuite, oneObjectSuite, siteSuite = "lists", "node", "one-object", "site"
 
-var suites = map[string]func(*workload) error{listsSuite: lists, oneObjectSuite: oneObject, siteSuite: fullSite}
+var suites = map[string]func(*workload) error{listsSuite: lists, nodeSuite: realisticNode, oneObjectSuite: oneObject, siteSuite: fullSite}
 
 const isolatedVariable = "HOLDFAST_BENCH_ISOLATED"
 
@@ -54,8 +54,9 @@ func main() {
 	flag.IntVar(&o.updates, "updates", 2_000, "updates on the watch")
 	flag.IntVar(&o.rounds, "rounds", 3, "rounds, of which the median is shown")
 	flag.StringVar(&o.encodings, "encodings", "protobuf,json", "the encodings on the wire")
-	flag.StringVar(&o.suites, "suites", listsSuite+","+oneObjectSuite+","+siteSuite, "what to measure")
+	flag.StringVar(&o.suites, "suites", listsSuite+","+nodeSuite+","+oneObjectSuite+","+siteSuite, "what to measure")
 	flag.DurationVar(&o.idle, "idle", 0, "measure only Holdfast's own traffic, for this long")
+	flag.DurationVar(&o.quiet, "quiet", 0, "leave the realistic node alone for this long, to measure a day with no change")
 	flag.Parse()
 	o.builds = slices.Insert(o.builds, 0, build{holdfastName, o.holdfast})
 	run := benchmark
@@ -99,7 +100,7 @@ func benchmark(o options) error {
 	fmt.Printf("%d objects, %d updates, median of %d; %d cores, %s\n", o.objects, o.updates, o.rounds, runtime.NumCPU(), runtime.Version())
 	for name := range strings.SplitSeq(o.suites, ",") {
 		if suites[name] == nil {
-			return fmt.Errorf("-suites: %q is not %s, %s or %s", name, listsSuite, oneObjectSuite, siteSuite)
+			return fmt.Errorf("-suites: %q is not %s, %s, %s or %s", name, listsSuite, nodeSuite, oneObjectSuite, siteSuite)
 		}
 		if err := onNewCluster(o, suites[name]); err != nil {
 			return err
@@ -136,7 +137,7 @@ func lists(w *workload) error {
 				return err
 			}
 		}
-		measured.print(encoding, w.columns())
+		measured.print(encoding, rows, w.columns())
 	}
 	return nil
 }

@@ -19,13 +19,14 @@ var (
 	getCached      = row{"GET from the cache", "µs"}
 	getOnline      = row{"GET online", "µs"}
 	eventCPU       = row{"CPU for a watch event", "µs"}
+	eventDisk      = row{"Written to disk for each of those events", "KB"}
 	relistDisk     = row{"Written to disk by an unchanged relist", "MB"}
 	idleRSS        = row{"Idle RSS", "MB"}
 	peakRSS        = row{"Peak RSS", "MB"}
 	peakAnon       = row{"Peak anonymous memory", "MB"}
 	startUp        = row{"Start to first answer, upstream refusing", "ms"}
 
-	rows = []row{listCPU, listOnline, listCached, listPaged, listAfterStart, getCached, getOnline, eventCPU, relistDisk, idleRSS, peakRSS, peakAnon, startUp}
+	rows = []row{listCPU, listOnline, listCached, listPaged, listAfterStart, getCached, getOnline, eventCPU, eventDisk, relistDisk, idleRSS, peakRSS, peakAnon, startUp}
 )
 
 type cell struct {
@@ -51,8 +52,8 @@ func (r results) median(at row, subject string) (float64, bool) {
 	return values[len(values)/2], true
 }
 
-func (r results) print(encoding string, columns []string) {
-	fmt.Printf("\n| %s | %s |\n|%s\n", encoding, strings.Join(columns, " | "), strings.Repeat("---|", len(columns)+1))
+func (r results) print(title string, rows []row, columns []string) {
+	fmt.Printf("\n| %s | %s |\n|%s\n", title, strings.Join(columns, " | "), strings.Repeat("---|", len(columns)+1))
 	for _, at := range rows {
 		floor, hasFloor := r.median(at, floorName)
 		line := "| " + at.title + " |"
@@ -60,8 +61,8 @@ func (r results) print(encoding string, columns []string) {
 			value, ok := r.median(at, name)
 			switch {
 			case !ok:
-			case at.unit == "MB":
-				line += fmt.Sprintf(" %.1f MB", value)
+			case at.unit == "MB" || at.unit == "KB":
+				line += fmt.Sprintf(" %.1f %s", value, at.unit)
 			case hasFloor && name != floorName:
 				line += fmt.Sprintf(" %.0f %s (%.2f×)", value, at.unit, value/floor)
 			default:

@@ -117,9 +117,10 @@ func (r *round) watch() error {
 		watches.Go(func() error { return awaitEvents(body, r.updates) })
 	}
 	var before []time.Duration
+	var written []float64
 	for _, s := range r.proxies {
 		s.awaitQuiet()
-		before = append(before, s.cpu())
+		before, written = append(before, s.cpu()), append(written, s.megabytesWritten())
 	}
 	if err := r.update(); err != nil {
 		return err
@@ -130,6 +131,7 @@ func (r *round) watch() error {
 	for i, s := range r.proxies {
 		s.awaitQuiet()
 		r.addTime(eventCPU, s, (s.cpu()-before[i])/time.Duration(r.updates))
+		r.add(eventDisk, s, (s.megabytesWritten()-written[i])*1000/float64(r.updates))
 	}
 	return nil
 }

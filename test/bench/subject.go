@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -60,11 +61,15 @@ func newSubject(w *workload, name string) (*subject, error) {
 	}
 	listen := s.ports[0].Addr()
 	s.endpoint = env.Endpoint{URL: "https://" + listen, CAPEM: w.cluster.CA.CertPEM}
-	if i := slices.IndexFunc(w.builds, func(b build) bool { return b.name == name }); i >= 0 {
+	buildName, shares := strings.CutSuffix(name, sharingSuffix)
+	if i := slices.IndexFunc(w.builds, func(b build) bool { return b.name == buildName }); i >= 0 {
 		s.caFile = s.path("state/pki/ca.crt")
 		s.argv = []string{
 			w.builds[i].path, "serve", "--kubeconfig", s.path("node.conf"), "--state-dir", s.path("state"),
 			"--listen", listen, "--admin-listen", s.ports[1].Addr(),
+		}
+		if shares {
+			s.argv = append(s.argv, "--share-watches")
 		}
 		return s, s.link.WriteKubeconfig(s.path("node.conf"), w.node)
 	}
