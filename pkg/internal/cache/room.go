@@ -48,6 +48,10 @@ func (t *viewTx) makeRoom(size int64, gap func(viewState) viewState) (fits bool,
 		return true, nil
 	}
 	t.view.update(func(f *family) { f.markTooLarge(t.view, size, gap) })
+	// The snapshot may be in the open transaction, and not yet count as stored.
+	if !entry.Oversize && t.snapshot != nil {
+		t.catalog.store.EnqueueWithRetry(saveHeader{view: t.view, urgent: true})
+	}
 	t.catalog.notifyFull()
 	if !entry.Oversize && !entry.Unread {
 		t.log.Warn("an answer does not fit the cache, and is not stored; "+remedy,
@@ -101,9 +105,6 @@ func (t *viewTx) evict(victim ranked) {
 
 // markTooLarge suspends the view's repair until there is room for size bytes of items.
 func (f *family) markTooLarge(v *view, size int64, gap func(viewState) viewState) {
-	if v.stored != nil && !v.state.oversize {
-		f.catalog.store.EnqueueWithRetry(saveHeader{view: v, urgent: true})
-	}
 	f.setState(v, gap(v.state.tooLarge(size)))
 	f.catalog.anyAwaitsRoom.Store(true)
 }

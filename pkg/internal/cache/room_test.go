@@ -200,3 +200,18 @@ func TestAListThatShrankWhileItWasFetchedIsFetchedAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestAViewThatOutgrowsTheCacheBeforeItsFirstCommitIsOversizeAfterARestart(t *testing.T) {
+	f := smallFixture(t)
+	resume := f.pauseWriter()
+	f.BeginList(pod, everything, wire.Protobuf).EndPage(headAt(10, ""))
+	f.must(f.watch(pod, everything, 10).Record(object{key: "a/large", rv: 11, size: int(f.maxSize)}.event(wire.Added)))
+	resume()
+	// The first flush may be answered before the header that the event has queued is written.
+	f.flush()
+	f.flush()
+	f.restart()
+	if e := f.entryOf(pod, everything); !e.Stored || !e.Oversize {
+		t.Errorf("the view is %+v", e)
+	}
+}
