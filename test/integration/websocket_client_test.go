@@ -101,6 +101,12 @@ type transcript struct {
 // converse sends the request, and after an upgrade the frames, and reads until the server has finished.
 func (c client) converse(path, frames string) transcript {
 	c.t.Helper()
+	return c.converseAfter("", path, frames)
+}
+
+// converseAfter sends the frames only once the server has sent the awaited text.
+func (c client) converseAfter(awaited, path, frames string) transcript {
+	c.t.Helper()
 	conn, err := (&tls.Dialer{Config: c.overHTTP1()}).DialContext(c.t.Context(), "tcp", strings.TrimPrefix(c.url, "https://"))
 	check(c.t, err)
 	defer conn.Close()
@@ -114,12 +120,17 @@ func (c client) converse(path, frames string) transcript {
 	check(c.t, err)
 	defer raw.Body.Close()
 	got, rest := transcript{Code: raw.StatusCode}, io.Reader(raw.Body)
+	var all bytes.Buffer
 	if got.Code == http.StatusSwitchingProtocols {
 		got.Header, rest = raw.Header, reader
+		for chunk := make([]byte, 64<<10); !bytes.Contains(all.Bytes(), []byte(awaited)); {
+			n, err := reader.Read(chunk)
+			check(c.t, err)
+			all.Write(chunk[:n])
+		}
 		_, err = io.WriteString(conn, frames)
 		check(c.t, err)
 	}
-	var all bytes.Buffer
 	_, err = all.ReadFrom(rest)
 	check(c.t, err)
 	got.Bytes = all.String()

@@ -39,16 +39,18 @@ func TestWebSocketWatchIsTheAPIServersByteForByte(t *testing.T) {
 	f.put("a", `"}}`+"\n\\")
 	f.putLarge(1, 900<<10)
 	f.remove("large-0")
-	latest := f.put("a", "second")
+	f.put("a", "second")
+	// A timeout would cut these events short on a busy machine. So the client closes once it has seen this in the last.
+	const theEnd, closeAtTheEnd = "the-end", "close at the end"
+	latest := f.direct.patch(f.configMap("a"), `{"metadata":{"labels":{"`+theEnd+`":""}}}`).want(http.StatusOK).rv()
 	deep := m.new("deep")
 	for range nestingLimit {
 		deep.Object["spec"] = []any{deep.Object["spec"]}
 	}
 	f.create(mice, deep)
-	f.create(mice, m.new("later"))
+	f.create(mice, m.new(theEnd))
 
-	briefly := func(path string) string { return query(path, "timeoutSeconds", "2") }
-	changes, quiet := briefly(watching(f.configMaps(), rv)), watching(f.configMaps(), latest)
+	changes, quiet := watching(f.configMaps(), rv), watching(f.configMaps(), latest)
 	header := func(name, value string) func(client) client {
 		return func(c client) client { return c.with(name, value) }
 	}
@@ -65,19 +67,20 @@ func TestWebSocketWatchIsTheAPIServersByteForByte(t *testing.T) {
 	}
 	admin, nobody := f.cluster.Admin, env.Credential{}
 	cases := map[string]comparison{
-		"fabric8":         {reader, client.asFabric8, changes, "", upgraded, "DELETED"},
-		"protobuf":        {admin, header("Accept", asProtobuf), changes, "", upgraded, "DELETED"},
-		"metadata":        {admin, header("Accept", asProtobuf+toMetadata), changes, "", upgraded, "PartialObjectMetadata"},
-		"gzip":            {admin, header("Accept-Encoding", "gzip"), changes, "", upgraded, "DELETED"},
-		"deflate":         {admin, header("Sec-WebSocket-Extensions", "permessage-deflate"), changes, "", upgraded, "DELETED"},
-		"impersonated":    {admin, header("Impersonate-User", "system:serviceaccount:"+f.ns+":reader"), changes, "", upgraded, "DELETED"},
-		"initial events":  {admin, nil, briefly(watching(f.configMaps(), "")), "", upgraded, "second"},
-		"the older path":  {admin, nil, briefly("/api/v1/watch/namespaces/" + f.ns + "/configmaps/a"), "", upgraded, "second"},
-		"deeply nested":   {admin, nil, briefly(watching(mice, miceRV)), "", upgraded, "later"},
+		"fabric8":         {reader, client.asFabric8, changes, closeAtTheEnd, upgraded, "DELETED"},
+		"protobuf":        {admin, header("Accept", asProtobuf), changes, closeAtTheEnd, upgraded, "DELETED"},
+		"metadata":        {admin, header("Accept", asProtobuf+toMetadata), changes, closeAtTheEnd, upgraded, "PartialObjectMetadata"},
+		"gzip":            {admin, header("Accept-Encoding", "gzip"), changes, closeAtTheEnd, upgraded, "DELETED"},
+		"deflate":         {admin, header("Sec-WebSocket-Extensions", "permessage-deflate"), changes, closeAtTheEnd, upgraded, "DELETED"},
+		"impersonated":    {admin, header("Impersonate-User", "system:serviceaccount:"+f.ns+":reader"), changes, closeAtTheEnd, upgraded, "DELETED"},
+		"initial events":  {admin, nil, watching(f.configMaps(), ""), closeAtTheEnd, upgraded, "second"},
+		"the older path":  {admin, nil, "/api/v1/watch/namespaces/" + f.ns + "/configmaps/a", closeAtTheEnd, upgraded, "second"},
+		"deeply nested":   {admin, nil, watching(mice, miceRV), closeAtTheEnd, upgraded, "deep"},
+		"timeout":         {admin, nil, query(quiet, "timeoutSeconds", "2"), "", upgraded, normalClosure},
 		"ping and close":  {admin, nil, quiet, textFrame + pingFrame + closeFrame, upgraded, "\x8a\x02hi" + normalClosure},
 		"unmasked frame":  {admin, nil, quiet, unmaskedFrame, upgraded, "\x88\x02\x03\xea"},
 		"a subprotocol":   {admin, header(protocolHeader, "any"), quiet, closeFrame, upgraded, normalClosure},
-		"token first":     {nobody, header(protocolHeader, token+", any"), changes, "", upgraded, "DELETED"},
+		"token first":     {nobody, header(protocolHeader, token+", any"), changes, closeAtTheEnd, upgraded, "DELETED"},
 		"token last":      {nobody, header(protocolHeader, "any,"+token), quiet, closeFrame, upgraded, normalClosure},
 		"token alone":     {nobody, header(protocolHeader, token), quiet, "", http.StatusUnauthorized, "Status"},
 		"wrong token":     {nobody, header(protocolHeader, bearerProtocol("wrong")+",any"), quiet, "", http.StatusUnauthorized, "Status"},
@@ -96,13 +99,24 @@ func TestWebSocketWatchIsTheAPIServersByteForByte(t *testing.T) {
 			if c.edit != nil {
 				caller = c.edit(caller)
 			}
+			if c.frames == closeAtTheEnd {
+				return caller.converseAfter(theEnd, c.path, closeFrame)
+			}
 			return caller.converse(c.path, c.frames)
 		}
 		want := ask(f.cluster.Endpoint)
 		if want.Code != c.code || !strings.Contains(want.Bytes, c.text) {
 			t.Fatalf("the API server answers %d %.500q", want.Code, want.Bytes)
 		}
-		wantEqual(t, "the answer", ask(f.holdfast.Endpoint), want)
+		got := ask(f.holdfast.Endpoint)
+		if got.Bytes != want.Bytes {
+			same := 0
+			for same < min(len(got.Bytes), len(want.Bytes)) && got.Bytes[same] == want.Bytes[same] {
+				same++
+			}
+			t.Fatalf("after %d equal bytes, got %.200q, want %.200q", same, got.Bytes[same:], want.Bytes[same:])
+		}
+		wantEqual(t, "the answer", got, want)
 	}
 	// Parallel subtests would wait their turn behind other tests, for longer than the API server keeps these events.
 	var running sync.WaitGroup

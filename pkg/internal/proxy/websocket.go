@@ -19,7 +19,10 @@ import (
 // allWebSockets is the size of the semaphore that counts the open ones. It is no limit.
 const allWebSockets = math.MaxInt64
 
-var errHandshake = errors.New("the WebSocket handshake failed")
+var (
+	errHandshake    = errors.New("the WebSocket handshake failed")
+	errSocketClosed = errors.New("the client has closed its WebSocket")
+)
 
 // serveWebSocket serves a watch over a WebSocket, and reports whether the request was one. The WebSocket ends here: the
 // pipeline and upstream see a plain watch.
@@ -31,13 +34,19 @@ func (p *Proxy) serveWebSocket(w http.ResponseWriter, r *http.Request) bool {
 	if p.webSockets.TryAcquire(1) {
 		defer p.webSockets.Release(1)
 	}
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	out := &webSocketWriter{ResponseWriter: w, handshake: watch.Handshake, clientLeft: cancel}
-	// A response that is aborted, by a panic, gets no close frame.
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	out := &webSocketWriter{ResponseWriter: w, handshake: watch.Handshake, clientLeft: func() { cancel(errSocketClosed) }}
 	defer out.hangUp()
+	completed := false
+	defer func() {
+		// A response that is aborted, by a panic, gets a close frame only in answer to the client's.
+		if completed || errors.Is(context.Cause(ctx), errSocketClosed) {
+			out.sendClose()
+		}
+	}()
 	p.ServeHTTP(out, watch.Plain.WithContext(ctx))
-	out.sendClose()
+	completed = true
 	return true
 }
 
