@@ -147,7 +147,7 @@ func TestSharedWatchesEqualTheAPIServers(t *testing.T) {
 	}
 	// Each of these selects the fence.
 	paths := []string{
-		allServices, labelled(allServices, "tier!=db"), query(allServices, "fieldSelector", "spec.type!=NodePort"),
+		allServices, labelled(allServices, "tier!=db"), query(allServices, "fieldSelector", "metadata.name!=a"),
 		labelled(allServices, "tier=web"), f.path("services"), byName(f.path("services"), "fence"),
 	}
 	if minorVersion(t) >= 31 {
