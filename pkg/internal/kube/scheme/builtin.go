@@ -84,6 +84,7 @@ var builtIn = []Names{
 	{Group: "rbac.authorization.k8s.io", Plural: "rolebindings", Kind: "RoleBinding"},
 	{Group: "rbac.authorization.k8s.io", Plural: "roles", Kind: "Role"},
 	{Group: "resource.k8s.io", Plural: "deviceclasses", Kind: "DeviceClass"},
+	{Group: "resource.k8s.io", Plural: "devicetaintrules", Kind: "DeviceTaintRule"},
 	{Group: "resource.k8s.io", Plural: "resourceclaims", Kind: "ResourceClaim"},
 	{Group: "resource.k8s.io", Plural: "resourceclaimtemplates", Kind: "ResourceClaimTemplate"},
 	{Group: "resource.k8s.io", Plural: "resourceslices", Kind: "ResourceSlice"},
@@ -97,4 +98,5 @@ var builtIn = []Names{
 		Group: "storage.k8s.io", Plural: "volumeattributesclasses",
 		Kind: "VolumeAttributesClass", ShortNames: []string{"vac"},
 	},
+	{Group: "storagemigration.k8s.io", Plural: "storageversionmigrations", Kind: "StorageVersionMigration"},
 }
