@@ -37,6 +37,8 @@ type fixture struct {
 	link     *env.Link
 	holdfast *env.Holdfast
 	nodeCert env.Credential
+	// isCut is set from cut to reconnect, and bootedCut if Holdfast has been started in that time.
+	isCut, bootedCut bool
 
 	// api and direct reach the API server as its admin, past the link.
 	api    kubernetes.Interface
@@ -99,6 +101,7 @@ func prepare(t *testing.T, cluster *env.Cluster, flags ...string) *fixture {
 func (f *fixture) boot() *fixture {
 	f.t.Helper()
 	check(f.t, f.holdfast.Start())
+	f.bootedCut = f.isCut
 	f.node = f.as(f.nodeCert).named("kubelet/v1.34.3")
 	f.operator = f.as(f.cluster.Admin)
 	return f
@@ -139,10 +142,19 @@ func (f *fixture) directAs(credential env.Credential) client {
 	return newClient(f.t, f.cluster.Endpoint, credential)
 }
 
-func (f *fixture) cut() { f.link.Refuse() }
+func (f *fixture) cut() {
+	f.isCut = true
+	f.link.Refuse()
+}
 
 func (f *fixture) reconnect() {
 	f.t.Helper()
+	if f.bootedCut {
+		// A new process counts as online until its first dial has failed, which must not pass for having reconnected. One
+		// that has another way to upstream stays online.
+		_ = env.Poll(reconnectBound, func() error { return equal("online", f.status().Online, false) })
+	}
+	f.isCut, f.bootedCut = false, false
 	check(f.t, f.link.Restore())
 	f.awaitOnline()
 }
