@@ -179,8 +179,11 @@ func (s *site) rebootOnline(t *testing.T, w *web) {
 	pod := awaitPod(t, s.cluster, w.name, "as deleted", isTerminating)
 	time.Sleep(time.Until(pod.DeletionTimestamp.Add(time.Minute)))
 	awaitHoldfast(t, w.node, true)
+	address, err := w.node.PodIP(metav1.NamespaceDefault, w.name)
+	rig.Must(t, err)
 	w.node.PowerOff()
-	s.keepAddresses(t, w.node)
+	// Given any free address, the held pod could take that of a pod which starts after it.
+	s.keepAddresses(t, w.node, &sitePod{name: w.name, address: address})
 	s.boot(t, w.node.Name+" booted online", s.among(s.nodes...), w.node)
 	w.awaitService(t)
 	secret, err := w.get(t.Context(), "/secret/value")

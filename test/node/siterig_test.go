@@ -232,9 +232,9 @@ func (s *site) swapAddresses(t *testing.T, node *rig.Node) {
 }
 
 // keepAddresses has the pods of a node that is off come back at the addresses that the site has for them.
-func (s *site) keepAddresses(t *testing.T, node *rig.Node) {
+func (s *site) keepAddresses(t *testing.T, node *rig.Node, others ...*sitePod) {
 	addresses := map[string]string{}
-	for _, pod := range s.podsOn(node) {
+	for _, pod := range append(s.podsOn(node), others...) {
 		addresses[pod.name] = pod.address
 	}
 	node.Renumber(t, addresses)
