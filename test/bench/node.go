@@ -55,24 +55,19 @@ func realisticNode(w *workload) error {
 }
 
 func nodeRound(cluster *busyCluster, columns []string, measured results) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute+cluster.quiet)
-	defer cancel()
+	subjects, err := startSubjects(cluster.workload, columns, "/api/v1/namespaces/"+nodeNamespace)
+	defer closeAll(subjects)
+	if err != nil {
+		return err
+	}
 	var nodes []*node
-	for _, name := range columns {
-		s, err := newSubject(cluster.workload, name)
-		if s != nil {
-			defer s.close()
-		}
-		if err == nil {
-			_, err = s.start("/api/v1/namespaces/" + nodeNamespace)
-		}
-		if err != nil {
-			return err
-		}
+	for _, s := range subjects {
 		n := &node{subject: s, cluster: cluster}
-		defer n.stopClients()
+		defer n.closeConnections()
 		nodes = append(nodes, n)
 	}
+	ctx, hangUp := context.WithTimeout(context.Background(), 10*time.Minute+cluster.quiet)
+	defer hangUp()
 	for _, n := range nodes {
 		if err := n.measureBoot(ctx, measured); err != nil {
 			return err
@@ -116,12 +111,12 @@ func usageOf(nodes []*node) (all []usage) {
 	return all
 }
 
+// measureBoot counts from the subject's own start, since yurthub makes its lists then.
 func (n *node) measureBoot(ctx context.Context, measured results) error {
 	n.awaitQuiet()
-	before := n.usage()
 	err := n.boot(ctx)
 	n.awaitQuiet()
-	n.addUsage(measured, bootLink, bootDisk, 1, before)
+	n.addUsage(measured, bootLink, bootDisk, 1, usage{})
 	return err
 }
 

@@ -43,7 +43,6 @@ type node struct {
 	*subject
 	cluster *busyCluster
 	clients map[string]*http.Client
-	hangUp  func()
 	// changes has the size of each event that a watch of the slices has brought.
 	changes chan int
 }
@@ -54,12 +53,9 @@ func oneObjectOf(resource, name string) string {
 
 // boot starts the programs together, with nothing in the cache.
 func (n *node) boot(ctx context.Context) error {
-	ctx, n.hangUp = context.WithCancel(ctx)
 	n.clients, n.changes = map[string]*http.Client{}, make(chan int, sliceWatchers)
 	for program, credential := range n.cluster.credentials {
-		config := n.endpoint.Config(credential)
-		config.UserAgent = program + "/v1.34.3"
-		client, err := rest.HTTPClientFor(config)
+		client, err := rest.HTTPClientFor(n.endpoint.Config(credential))
 		if err != nil {
 			return err
 		}
@@ -80,21 +76,15 @@ func (n *node) boot(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (n *node) request(ctx context.Context, program, path string) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, n.endpoint.URL+path, nil)
-	if err != nil {
-		return nil, err
+// request tries again after a 429, as client-go does. yurthub gives one while it fills a shared cache.
+func (n *node) request(ctx context.Context, program, path string) (body io.ReadCloser, err error) {
+	for range 10 {
+		if body, err = n.openAs(ctx, n.clients[program].Transport, program, path); !errors.Is(err, errTooManyRequests) {
+			break
+		}
+		time.Sleep(time.Second)
 	}
-	req.Header.Set("Accept", n.w.accept)
-	resp, err := n.clients[program].Do(req)
-	if err != nil {
-		return nil, err
-	}
-	if resp.StatusCode != http.StatusOK {
-		_ = resp.Body.Close()
-		return nil, fmt.Errorf("%s answered %s with status %d", n.name, path, resp.StatusCode)
-	}
-	return resp.Body, nil
+	return body, err
 }
 
 func (n *node) list(ctx context.Context, program, path string) (rv string, err error) {
@@ -179,12 +169,6 @@ func (n *node) awaitChange(ctx context.Context) (size int, err error) {
 
 // openIdleWatches watches objects that are stored already, so that only the watches are new.
 func (n *node) openIdleWatches(ctx context.Context) error {
-	ctx, hangUp := context.WithCancel(ctx)
-	hangUpOthers := n.hangUp
-	n.hangUp = func() {
-		hangUp()
-		hangUpOthers()
-	}
 	var group errgroup.Group
 	group.SetLimit(16)
 	for i := range nodePods {
@@ -200,10 +184,7 @@ func (n *node) openIdleWatches(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (n *node) stopClients() {
-	if n.hangUp != nil {
-		n.hangUp()
-	}
+func (n *node) closeConnections() {
 	for _, client := range n.clients {
 		utilnet.CloseIdleConnectionsFor(client.Transport)
 	}

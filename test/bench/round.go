@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,22 +25,13 @@ type round struct {
 }
 
 func runRound(w *workload, measured results) error {
-	r := &round{workload: w, results: measured}
-	for _, name := range w.columns() {
-		s, err := newSubject(w, name)
-		if s != nil {
-			defer s.close()
-		}
-		if err == nil {
-			_, err = s.start(getPath)
-		}
-		if err != nil {
-			return err
-		}
-		if r.subjects = append(r.subjects, s); s.isProxy() {
-			r.proxies = append(r.proxies, s)
-		}
+	subjects, err := startSubjects(w, w.columns(), getPath)
+	defer closeAll(subjects)
+	if err != nil {
+		return err
 	}
+	r := &round{workload: w, results: measured, subjects: subjects}
+	r.proxies = slices.DeleteFunc(slices.Clone(subjects), func(s *subject) bool { return !s.isProxy() })
 	time.Sleep(startUpSettles)
 	var peaks []func() float64
 	for _, s := range r.proxies {

@@ -27,6 +27,8 @@ const (
 	apiServerName = "API server"
 )
 
+var errTooManyRequests = errors.New("too many requests")
+
 // subject is one thing that is measured, with a link of its own to the API server.
 type subject struct {
 	name string
@@ -83,6 +85,29 @@ func newSubject(w *workload, name string) (*subject, error) {
 	}
 	s.endpoint, s.pid = s.link.Endpoint, w.cluster.PID()
 	return s, nil
+}
+
+// startSubjects returns those that it has made even after an error, so that the caller can close them.
+func startSubjects(w *workload, names []string, path string) (subjects []*subject, err error) {
+	for _, name := range names {
+		s, err := newSubject(w, name)
+		if s != nil {
+			subjects = append(subjects, s)
+		}
+		if err == nil {
+			_, err = s.start(path)
+		}
+		if err != nil {
+			return subjects, err
+		}
+	}
+	return subjects, nil
+}
+
+func closeAll(subjects []*subject) {
+	for _, s := range subjects {
+		s.close()
+	}
 }
 
 func pem(c env.Credential) []byte { return slices.Concat(c.CertPEM, c.KeyPEM) }
@@ -158,15 +183,22 @@ func (s *subject) close() {
 }
 
 func (s *subject) open(ctx context.Context, path string) (io.ReadCloser, error) {
+	return s.openAs(ctx, s.transport, kubelet, path)
+}
+
+func (s *subject) openAs(ctx context.Context, transport http.RoundTripper, program, path string) (io.ReadCloser, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.endpoint.URL+path, nil)
 	if err != nil {
 		return nil, err
 	}
 	req.Header.Set("Accept", s.w.accept)
-	req.Header.Set("User-Agent", "kubelet/v1.34.3")
-	resp, err := s.transport.RoundTrip(req)
+	req.Header.Set("User-Agent", program+"/v1.34.3")
+	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return nil, err
+	}
+	if resp.StatusCode == http.StatusTooManyRequests {
+		return nil, errors.Join(fmt.Errorf("%s answered %s: %w", s.name, path, errTooManyRequests), resp.Body.Close())
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, errors.Join(fmt.Errorf("%s answered %s with status %d", s.name, path, resp.StatusCode), resp.Body.Close())
