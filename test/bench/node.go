@@ -14,6 +14,8 @@ const (
 	idleWatches = 2200
 	// restFor lets a collection and the handing back of its memory follow the work.
 	restFor = 10 * time.Second
+	// bootSettles also outlasts the first two checks that Holdfast makes for its Node's condition.
+	bootSettles = 45 * time.Second
 )
 
 var (
@@ -73,7 +75,7 @@ func nodeRound(cluster *busyCluster, columns []string, measured results) error {
 			return err
 		}
 	}
-	time.Sleep(restFor)
+	time.Sleep(bootSettles)
 	for _, n := range nodes {
 		measured.add(restingRSS, n.subject, n.megabytes("VmRSS"))
 		measured.add(restingAnon, n.subject, n.megabytes("RssAnon"))

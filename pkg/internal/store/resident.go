@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"runtime"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -28,12 +26,9 @@ type footprint struct {
 	busy wake.Signal
 	// read is the bytes since the last check, over all transactions.
 	read atomic.Int64
-	// wrote is set once a large write has grown the heap.
-	wrote atomic.Bool
 }
 
-// runShrinker hands memory back after large work. The Go runtime would take minutes to, and the kernel reclaims mapped
-// pages only when it is short of memory.
+// runShrinker hands mapped pages back after large work, since the kernel reclaims them only when it is short of memory.
 func (s *Store) runShrinker(ctx context.Context) {
 	var quiet <-chan time.Time
 	for {
@@ -53,11 +48,6 @@ func (s *Store) shrink() {
 		tx.evict()
 		return nil
 	})
-	if s.footprint.wrote.Swap(false) {
-		// A sync.Pool frees its contents only in the second collection.
-		runtime.GC()
-		debug.FreeOSMemory()
-	}
 }
 
 func (tx *Tx) noteRead(bytes int64) {
@@ -73,7 +63,6 @@ func (tx *Tx) noteRead(bytes int64) {
 }
 
 func (tx *Tx) noteLargeWrite() {
-	tx.store.footprint.wrote.Store(true)
 	tx.store.footprint.busy.Send()
 	tx.evict()
 }

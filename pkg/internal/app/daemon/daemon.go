@@ -220,7 +220,7 @@ func (d *daemon) run(ctx context.Context) error {
 	var background sync.WaitGroup
 	for _, run := range []func(context.Context){
 		d.Identities.Run, d.Guard.Run, d.overlay.Run, d.holder.Run, d.leases.Run, d.keepAuthorities,
-		d.hub.Run, d.Cache.RunGrants,
+		d.hub.Run, d.Cache.RunGrants, shrinkHeap,
 	} {
 		background.Go(func() { run(ctx) })
 	}
