@@ -121,6 +121,9 @@ func (m *listMerge) add(t *viewTx, items *store.Batch) error {
 	base := t.snapshot
 	if !m.started {
 		m.started, m.revision, m.staging = true, m.view.revision, base == nil
+		if m.view.key.Query.Name == "" {
+			m.staged.Set = store.NewBusySet()
+		}
 	}
 	m.totalBytes += items.ItemBytes()
 	if t.removed || t.epoch != m.epoch || base == nil && !m.staging {

@@ -29,6 +29,12 @@ type Summary struct {
 
 const setPrefix = "s/"
 
+func newSetID() string { return rand.Text()[:16] }
+
+// NewBusySet returns an empty set that is expected to change often. The IDs of such sets sort after all others, and so
+// next to the tables. A commit that changes several of them then rewrites one leaf of bbolt's root, not one for each.
+func NewBusySet() Set { return Set{ID: "~" + newSetID()} }
+
 func (s *Set) name() []byte { return []byte(setPrefix + s.ID) }
 
 func (s *Set) bucket(tx *Tx) *bolt.Bucket {
@@ -83,7 +89,7 @@ func (s *Set) Get(tx *Tx, key string) (item wire.Item, found bool, err error) {
 // Put adds or replaces an item. It returns the size of the one that it replaced, or zero.
 func (s *Set) Put(tx *Tx, key string, item wire.Item) (oldSize int, err error) {
 	if s.ID == "" {
-		s.ID = rand.Text()[:16]
+		s.ID = newSetID()
 	}
 	name, rawKey := s.name(), []byte(key)
 	bucket, err := tx.bucketForWriting(name)

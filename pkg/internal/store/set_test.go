@@ -116,3 +116,11 @@ func TestASetIsVerifiedOnlyWhileNothingHasGoneWrong(t *testing.T) {
 		t.Error("a set is still verified after a failed write")
 	}
 }
+
+func TestBusySetsSortAfterAllOthers(t *testing.T) {
+	for range 100 {
+		if busy, other := NewBusySet().ID, newSetID(); busy <= other {
+			t.Fatalf("the busy set %s sorts before %s", busy, other)
+		}
+	}
+}
