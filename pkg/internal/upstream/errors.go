@@ -21,6 +21,12 @@ type OfflineError struct {
 
 func (e *OfflineError) Error() string { return e.Reason }
 
+// IsOffline reports whether err is an OfflineError.
+func IsOffline(err error) bool {
+	_, offline := errors.AsType[*OfflineError](err)
+	return offline
+}
+
 // ErrRequestFailed is wrapped by the error of a request that failed in transit while the link is up. Another try may
 // succeed.
 var ErrRequestFailed = errors.New("the request failed although the link is up")

@@ -23,7 +23,10 @@ const (
 	maxExcessBytes = 1 << 20
 )
 
-var errListInFull = errors.New("the view cannot be caught up")
+var (
+	errListInFull = errors.New("the view cannot be caught up")
+	errGapCovered = errors.New("the watch has covered the gap")
+)
 
 // catchUp repairs a stale view with the events that it has missed, or has it listed if that cannot be done.
 func (c *Controller) catchUp(ctx context.Context, a *attempt) error {
@@ -117,36 +120,30 @@ func watchGap(
 ) (wire.RV, error) {
 	watch := checkpoint.Watch(gap.From)
 	defer watch.Close()
-	get := fetch.ForWatch(a.credential, a.key.Query, encoding, gap.From, watchTimeout)
-	get.Query.Set("allowWatchBookmarks", "true")
+	get := fetch.ForWatch(a.credential, a.key.Query, encoding, gap.From, watchTimeout).WithBookmarks()
 	err := client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
-		encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
-		if !ok {
-			return wire.ErrMalformed
+		if err := proceed(); err != nil {
+			return err
 		}
-		for frames := wire.NewWatchReader(encoding, countingReader{body, &a.bytes}); watch.Position() < gap.To; {
-			if err := proceed(); err != nil {
+		return fetch.ReadEvents(header, countingReader{body, &a.bytes}, func(frame wire.Frame) error {
+			if err := record(watch, a.key.Query, frame.Event); err != nil {
 				return err
 			}
-			_, event, err := frames.Next()
-			if err == io.EOF { //nolint:errorlint // A broken connection's error may wrap io.EOF.
-				return nil
+			if watch.Position() >= gap.To {
+				return errGapCovered
 			}
-			if err == nil && event.Type != "" {
-				err = record(watch, a.key.Query, event)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+			return proceed()
+		})
 	})
+	if errors.Is(err, errGapCovered) {
+		err = nil
+	}
 	return watch.Position(), err
 }
 
 func record(watch *cache.Watch, query request.Query, event wire.Event) error {
-	if status, ok := event.Object.Status(); ok && event.Type == wire.Error && status.Code != 0 {
-		return &fetch.StatusError{Code: int(status.Code), Body: event.Object}
+	if err := fetch.EventError(event); err != nil {
+		return err
 	}
 	// A bookmark says only how far the watch has come, which it may do in any form.
 	if event.Type != wire.Bookmark && !query.IsAnsweredBy(event.Object.Type) {

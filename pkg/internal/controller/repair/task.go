@@ -132,7 +132,6 @@ func (c *Controller) handle(ctx context.Context, t task) {
 	}
 	a := &attempt{task: t, failures: held.failures}
 	err := c.perform(ctx, a)
-	_, offline := errors.AsType[*upstream.OfflineError](err)
 	switch {
 	case ctx.Err() != nil:
 	case err == nil:
@@ -145,7 +144,7 @@ func (c *Controller) handle(ctx context.Context, t task) {
 	case errors.Is(err, errPark):
 		c.backoffs.postponed(a)
 		c.park(t)
-	case offline && !c.Link.IsUp():
+	case upstream.IsOffline(err) && !c.Link.IsUp():
 		c.backoffs.cutOff(a)
 		c.park(t)
 	case errors.Is(err, errRejected):

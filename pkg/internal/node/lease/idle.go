@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
@@ -77,7 +76,7 @@ func (k *Keeper) expireDue(ctx context.Context) {
 	asked := k.link.now()
 	k.mu.Unlock()
 	err := k.Client.Ping(ctx, k.Own())
-	if _, offline := errors.AsType[*upstream.OfflineError](err); offline || ctx.Err() != nil {
+	if upstream.IsOffline(err) || ctx.Err() != nil {
 		return
 	}
 	k.mu.Lock()

@@ -4,23 +4,26 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"net/http"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/history"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
 	"github.com/holdfast-edge/holdfast/pkg/internal/upstream"
+	"github.com/holdfast-edge/holdfast/pkg/internal/upstream/fetch"
 )
 
 // run sends a subscriber the events of its selection, until its watch or the feed ends.
 func (s *Subscriber) run(format request.Format, send func(wire.Frame) error) error {
-	ctx := s.call.HTTP.Context()
+	ctx, cancel := context.WithCancel(s.call.HTTP.Context())
+	defer cancel()
 	if s.call.Timeout > 0 {
-		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, s.call.Timeout)
 		defer cancel()
 	}
-	defer s.keepProving(ctx)()
+	go s.keepProving(ctx)
 	if _, _, held := s.feed.after(s.position); !held {
 		if err := s.catchUp(ctx, format, send); !errors.Is(err, errEnough) {
 			return err
@@ -85,8 +88,7 @@ func (s *Subscriber) sendEvent(event wire.Event, rv wire.RV, more bool, send fun
 // catchUp serves a watch that is further behind than the feed's events from a watch of its own. So upstream decides
 // whether it is too late. It returns errEnough once the feed can take over.
 func (s *Subscriber) catchUp(ctx context.Context, format request.Format, send func(wire.Frame) error) error {
-	get := watchRequest(s.credential, s.call.Query, format.Encoding, s.position, longWatch)
-	return s.hub.readEvents(upstream.WithSmallWindow(ctx), get, func() {}, func(frame wire.Frame) error {
+	relay := func(frame wire.Frame) error {
 		if frame.Event.Type == wire.Error {
 			return cmp.Or(send(frame), errEnded)
 		}
@@ -99,5 +101,9 @@ func (s *Subscriber) catchUp(ctx context.Context, format request.Format, send fu
 			return errEnough
 		}
 		return err
+	}
+	get := fetch.ForWatch(s.credential, s.call.Query, format.Encoding, s.position, longWatch).WithBookmarks()
+	return s.hub.Client.Stream(upstream.WithSmallWindow(ctx), get, func(header http.Header, body io.Reader) error {
+		return fetch.ReadEvents(header, body, relay)
 	})
 }

@@ -53,7 +53,7 @@ func (f *feed) run(ctx context.Context) error {
 			f.stopRecording()
 		}
 		switch {
-		case ctx.Err() != nil || isOffline(err) || isRefusal(err) || isExpired(err) || errors.Is(err, errTooLarge):
+		case ctx.Err() != nil, upstream.IsOffline(err), isRefusal(err), isExpired(err), errors.Is(err, errTooLarge):
 			return err
 		case errors.Is(err, errEnough), err == nil && (f.current().rv > before || time.Since(began) > time.Second):
 			failures = 0
@@ -187,16 +187,16 @@ func (f *feed) watch(ctx context.Context, credential upstream.Credential) error 
 	}
 	f.mu.Unlock()
 
-	opened := func() {
+	get := fetch.ForWatch(credential, f.query, wire.Protobuf, from, length).WithBookmarks()
+	err := f.hub.Client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
 		f.hub.Cache.SetSharedCredential(f.query, f.driver)
 		f.update(func() { f.watching = true })
-	}
-	get := watchRequest(credential, f.query, wire.Protobuf, from, length)
-	err := f.hub.readEvents(ctx, get, opened, func(frame wire.Frame) error {
-		if err := f.take(frame.Event); err != nil || length != shortWatch || frame.Event.Type != wire.Bookmark {
-			return err
-		}
-		return errEnough
+		return fetch.ReadEvents(header, body, func(frame wire.Frame) error {
+			if err := f.take(frame.Event); err != nil || length != shortWatch || frame.Event.Type != wire.Bookmark {
+				return err
+			}
+			return errEnough
+		})
 	})
 	if cause := context.Cause(ctx); errors.Is(cause, errEnough) {
 		return cause
@@ -213,8 +213,8 @@ func (f *feed) watch(ctx context.Context, credential upstream.Credential) error 
 
 // take gives the cache each event just before the subscribers.
 func (f *feed) take(e wire.Event) error {
-	if status, ok := e.Object.Status(); ok && e.Type == wire.Error {
-		return &fetch.StatusError{Code: int(status.Code), Body: e.Object}
+	if err := fetch.EventError(e); err != nil {
+		return err
 	}
 	item := e.Object.Untyped()
 	meta, err := item.Meta()
@@ -225,37 +225,4 @@ func (f *feed) take(e wire.Event) error {
 		return err
 	}
 	return f.apply(history.Event{Type: e.Type, RV: meta.RV, Key: meta.Key(), Item: item.Clone()})
-}
-
-func watchRequest(
-	credential upstream.Credential, query request.Query, encoding wire.Encoding, from wire.RV, length time.Duration,
-) fetch.Request {
-	get := fetch.ForWatch(credential, query, encoding, from, length)
-	get.Query.Set("allowWatchBookmarks", "true")
-	return get
-}
-
-// readEvents returns nil when upstream ends the watch.
-func (h *Hub) readEvents(
-	ctx context.Context, get fetch.Request, opened func(), visit func(wire.Frame) error,
-) error {
-	return h.Client.Stream(ctx, get, func(header http.Header, body io.Reader) error {
-		encoding, ok := wire.EncodingOf(header.Get("Content-Type"))
-		if !ok {
-			return wire.ErrMalformed
-		}
-		opened()
-		for frames := wire.NewWatchReader(encoding, body); ; {
-			bytes, event, err := frames.Next()
-			if err == io.EOF { //nolint:errorlint // A broken connection's error may wrap io.EOF.
-				return nil
-			}
-			if err == nil && event.Type != "" {
-				err = visit(wire.Frame{Bytes: bytes, Event: event})
-			}
-			if err != nil {
-				return err
-			}
-		}
-	})
 }

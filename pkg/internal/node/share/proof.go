@@ -52,21 +52,20 @@ func versionOfList(header http.Header, body io.Reader) (wire.RV, error) {
 }
 
 // keepProving ends the watch once its right cannot be proven again. The client then resumes it, and gets upstream's
-// own refusal. The caller defers the result.
-func (s *Subscriber) keepProving(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var schedule func()
-	schedule = func() {
-		timer := time.AfterFunc(cache.ProveEvery, func() {
-			if _, _, err := s.prove(ctx); err != nil {
-				s.stop(nil)
-				return
-			}
-			s.subscription.Renew()
-			schedule()
-		})
-		context.AfterFunc(ctx, func() { timer.Stop() })
+// own refusal.
+func (s *Subscriber) keepProving(ctx context.Context) {
+	ticker := time.NewTicker(cache.ProveEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		if _, _, err := s.prove(ctx); err != nil {
+			s.stop(nil)
+			return
+		}
+		s.subscription.Renew()
 	}
-	schedule()
-	return cancel
 }

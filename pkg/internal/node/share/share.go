@@ -184,7 +184,7 @@ func (h *Hub) remove(f *feed, cause error) {
 	now := time.Now()
 	maps.DeleteFunc(h.retryAt, func(_ cache.Key, at time.Time) bool { return now.After(at) })
 	switch {
-	case isOffline(cause), errors.Is(cause, context.Canceled), isExpired(cause):
+	case upstream.IsOffline(cause), errors.Is(cause, context.Canceled), isExpired(cause):
 		return
 	case isRefusal(cause):
 		for _, identity := range f.candidates() {
@@ -196,11 +196,6 @@ func (h *Hub) remove(f *feed, cause error) {
 		h.retryAt[cache.Key{Query: f.query}] = now.Add(time.Minute)
 	}
 	h.Log.Info("a watch is not shared for now", "resource", f.query.Resource.String(), "reason", cause)
-}
-
-func isOffline(err error) bool {
-	_, offline := errors.AsType[*upstream.OfflineError](err)
-	return offline
 }
 
 func isRefusal(err error) bool {

@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"math"
 	"net/http"
@@ -169,15 +168,10 @@ func (g *Guard) Run(ctx context.Context) {
 		retry = nil
 		err := g.check(ctx)
 		// An outage ends with a reconnect, so it needs no timer.
-		if err != nil && !isOffline(err) {
+		if err != nil && !upstream.IsOffline(err) {
 			retry = time.After(backoff.Step())
 		}
 	}
-}
-
-func isOffline(err error) bool {
-	_, offline := errors.AsType[*upstream.OfflineError](err)
-	return offline
 }
 
 // check returns the error of reading the Service.
@@ -187,7 +181,7 @@ func isOffline(err error) bool {
 func (g *Guard) check(ctx context.Context) error {
 	seen := fingerprintOf(g.options.Authority())
 	service, err := g.getService(ctx)
-	if ctx.Err() != nil || isOffline(err) {
+	if ctx.Err() != nil || upstream.IsOffline(err) {
 		return err
 	}
 	seen.ServiceUID, seen.IPv6 = string(service.UID), strings.Contains(service.Spec.ClusterIP, ":")

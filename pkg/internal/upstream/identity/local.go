@@ -3,7 +3,6 @@ package identity
 import (
 	"context"
 	"crypto/x509"
-	"errors"
 	"reflect"
 
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
@@ -90,7 +89,7 @@ func (k *Keyring) Settle(ctx context.Context, c Caller) Caller {
 	credential, err := k.connected().Pool.Obtain(ctx, upstream.Credential{Source: c.plugin})
 	c.identity, _ = k.user(c.plugin.file)
 	c.Credential = c.plugin.as(c.identity.ID)
-	if _, offline := errors.AsType[*upstream.OfflineError](err); err != nil && !offline {
+	if err != nil && !upstream.IsOffline(err) {
 		c.Credential = upstream.Credential{Failure: err}
 	} else if err == nil && credential.Identity != c.identity.ID {
 		// The kubeconfig has just been replaced.
