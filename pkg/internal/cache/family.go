@@ -143,11 +143,11 @@ func (f *family) empty(v *view) {
 
 // discard removes a view. One that is being watched stays in the catalog, empty, and is fetched again.
 func (f *family) discard(v *view) {
-	f.revokeGrant(v)
 	if !v.isRecorded() {
 		f.remove(v)
 		return
 	}
+	f.revokeGrant(v)
 	f.empty(v)
 	f.setState(v, v.state.relistRequired())
 }

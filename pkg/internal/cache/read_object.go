@@ -15,24 +15,26 @@ type candidate struct {
 	rv   wire.RV
 }
 
+// lack is a source that does not have an object.
+type lack struct {
+	source
+	// unselected is set if its shared view holds the object, but not for it.
+	unselected bool
+}
+
 // object answers for a single object, from whichever source has the newest knowledge of it.
 func (r *reading) object() error {
 	key := wire.Meta{Namespace: r.Query.Namespace, Name: r.Query.Name}.Key()
 	var present []candidate
-	var lacking []source
-	// unselected has the views whose shared view holds the object, but not for them.
-	unselected := map[*view]bool{}
+	var lacking []lack
 	var newest wire.RV
 	for _, s := range r.sources {
 		item, found, err := s.Items.Get(r.tx, key)
 		if err != nil {
 			return r.foundDamage(s)
 		}
-		if found && !r.selects(s, item) {
-			found, unselected[s.view] = false, true
-		}
-		if !found {
-			lacking = append(lacking, s)
+		if !found || !r.selects(s, item) {
+			lacking = append(lacking, lack{source: s, unselected: found})
 			continue
 		}
 		meta, _ := metaOf(item, s.query().Form)
@@ -40,23 +42,23 @@ func (r *reading) object() error {
 		newest = max(newest, meta.RV)
 	}
 	present = slices.DeleteFunc(present, func(s candidate) bool { return s.rv < newest })
-	lacking = slices.DeleteFunc(lacking, func(s source) bool { return s.RV < newest })
+	lacking = slices.DeleteFunc(lacking, func(s lack) bool { return s.RV < newest })
 
 	// An object that a later view lacks has gone, if that view would hold it in any state.
 	outdated := false
 	for _, s := range lacking {
-		proves := r.provesAbsence(s)
+		proves := r.provesAbsence(s.source)
 		if !proves && !wouldHold(s.query(), present, r.mapping) {
 			continue
 		}
-		if (s.holder == s.view || !unselected[s.view]) && s.Items.VerifyAbsence(r.tx, key) != nil {
-			return r.foundDamage(s)
+		if !s.unselected && s.Items.VerifyAbsence(r.tx, key) != nil {
+			return r.foundDamage(s.source)
 		}
 		outdated = true
 		r.miss = errOutdated
 		// A 404 with no version can answer a GET, but not a list, which must state one.
 		if proves && (r.Get || s.RV != 0 || !s.Approximate) {
-			done, err := r.offerAbsence(s)
+			done, err := r.offerAbsence(s.source)
 			if done {
 				return err
 			}

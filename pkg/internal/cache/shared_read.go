@@ -30,7 +30,7 @@ func (c *Cache) scanSelection(g *grant, query request.Query, visit func(wire.Met
 
 // newerGrant returns the view's grant if that has more to say than its own snapshot.
 func (c *Cache) newerGrant(key Key) *grant {
-	if e, _ := c.Entry(key); e.grant != nil && e.Shared {
+	if e, _ := c.Entry(key); e.Shared {
 		return e.grant
 	}
 	return nil

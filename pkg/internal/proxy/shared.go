@@ -3,7 +3,6 @@ package proxy
 import (
 	"net/http"
 
-	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 )
@@ -40,10 +39,4 @@ func (x *exchange) answerShared() (settled bool) {
 	}
 	_ = x.deliver(&answer{source: fromSharedWatch, code: http.StatusOK, events: new(read.Events(format))})
 	return true
-}
-
-func applyTransform(objects *cache.Answer, transform transformFunc) {
-	if transform != nil && objects.Scan != nil {
-		objects.Scan, objects.Measure = transformScan(objects.Scan, transform), nil
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 
+	"github.com/holdfast-edge/holdfast/pkg/internal/cache"
 	"github.com/holdfast-edge/holdfast/pkg/internal/cache/render"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/request"
 	"github.com/holdfast-edge/holdfast/pkg/internal/kube/wire"
@@ -120,6 +121,12 @@ func transformList(encoding wire.Encoding, body []byte, transform transformFunc)
 }
 
 type scanFunc = func(visit func(key []byte, item wire.Item) error) error
+
+func applyTransform(objects *cache.Answer, transform transformFunc) {
+	if transform != nil && objects.Scan != nil {
+		objects.Scan, objects.Measure = transformScan(objects.Scan, transform), nil
+	}
+}
 
 // transformScan transforms each stored item once. A large list is scanned twice, first for its size, and the second
 // pass must give the same bytes even if the transformation has changed meanwhile.
